@@ -1,0 +1,162 @@
+"""What a worker does with one item, for each of the per-item builders."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from contextvars import copy_context
+from dataclasses import dataclass
+from inspect import isawaitable
+from types import CoroutineType
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from ._cancel import Owned, outlast
+from ._channel import wake
+from ._pump import pump
+from ._scope import Scope
+from ._stage import Stage, Start
+from ._workers import NOTHING, Body, Job
+from .events import logger
+
+A_co = TypeVar("A_co", covariant=True)
+B_co = TypeVar("B_co", covariant=True)
+
+
+class Tagged(NamedTuple, Generic[A_co, B_co]):
+    """An output of `ft.tagged`, with the input that it came from and that input's position."""
+
+    index: int  # type: ignore[assignment]
+    input: A_co
+    value: B_co
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome(Generic[A_co, B_co]):
+    """What `ft.attempt` made of one input. After a failure, `outputs` has what came before it."""
+
+    index: int
+    input: A_co
+    outputs: list[B_co]
+    error: Exception | None
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None
+
+
+def calling(fn: Callable[[Any], Any], *, filters: bool) -> Body:
+    async def body(job: Job, owned: Owned) -> Any:
+        result = fn(job.item)
+        if type(result) is CoroutineType or isawaitable(result):
+            owned.body = result
+            result = await result
+        if filters:
+            return job.item if result else NOTHING
+        return result
+
+    return body
+
+
+def calling_on_thread(fn: Callable[[Any], Any]) -> Body:
+    async def body(job: Job, owned: Owned) -> Any:
+        runtime = job.stage.runtime
+        done = runtime.loop.create_future()
+        call = runtime.threads.submit(copy_context().run, fn, job.item)
+        call.add_done_callback(lambda _: runtime.loop.call_soon_threadsafe(wake, done))
+        # A thread cannot be interrupted, and must not outlive the run.
+        await outlast([done])
+        result = call.result()
+        return await result if isawaitable(result) else result
+
+    return body
+
+
+def iterating(fn: Callable[[Any], Any]) -> Body:
+    async def body(job: Job, owned: Owned) -> Any:
+        source = fn(job.item)
+        if isawaitable(source):
+            owned.body = source
+            source = await source
+        await pump(job.stage, owned, source, job)
+        return NOTHING
+
+    return body
+
+
+def copying(start: Start, tail: type[CopyTail]) -> Body:
+    async def body(job: Job, owned: Owned) -> Any:
+        outer = job.stage.scope
+        scope = Scope(outer.runtime, copy_context(), outer, catch=tail.catches)
+        try:
+            last = tail(scope, job)
+            first = start(scope, last)
+            scope.begin()
+            first.put(job.item)
+            first.close()
+            if not last.ended.done():
+                await outer.runtime.wait(last.ended, last)
+        finally:
+            await scope.aclose()
+            if job.stage.stopped and (failure := scope.take_failure()) is not None:
+                logger.warning("An item failed whose outcome was not wanted.", exc_info=failure)
+        return last.result()
+
+    return body
+
+
+class CopyTail(Stage):
+    """The end of one item's private copy of a node. As it is, it serves `ft.each`."""
+
+    catches = False
+
+    def __init__(self, scope: Scope, job: Job) -> None:
+        super().__init__(scope)
+        self.job = job
+        self.ended: asyncio.Future[None] = scope.runtime.loop.create_future()
+        self._outer_meter = job.stage.meter
+
+    def put(self, item: Any) -> int:
+        self._outer_meter.items += 1
+        return self.job.put(item)
+
+    def room(self, capacity: int) -> Awaitable[None] | None:
+        return self.job.room(capacity)
+
+    def close(self) -> None:
+        wake(self.ended)
+
+    def halt(self) -> Iterable[Stage]:
+        wake(self.ended)
+        return self.feeders()
+
+    def result(self) -> Any:
+        return NOTHING
+
+
+class TaggingTail(CopyTail):
+    def put(self, item: Any) -> int:
+        job = self.job
+        self._outer_meter.items += 1
+        # Once per token, so skip the Python-level constructor.
+        return job.put(tuple.__new__(Tagged, (job.index, job.item, item)))
+
+
+class AttemptTail(CopyTail):
+    catches = True
+
+    def __init__(self, scope: Scope, job: Job) -> None:
+        super().__init__(scope, job)
+        self._outputs: list[Any] = []
+
+    def put(self, item: Any) -> int:
+        self._outputs.append(item)
+        return 0
+
+    def room(self, capacity: int) -> None:
+        return None
+
+    def result(self) -> Outcome[Any, Any]:
+        error = self.scope.take_failure()
+        if error is not None and not isinstance(error, Exception):
+            raise error  # Ctrl-C or an exit is not about this item
+        return Outcome(self.job.index, self.job.item, self._outputs, error)

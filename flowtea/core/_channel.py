@@ -1,0 +1,127 @@
+"""The queue at a stage's input, and the async iterator that user code reads it through."""
+
+from __future__ import annotations
+
+import asyncio
+import heapq
+from collections import deque
+from collections.abc import Awaitable
+from time import monotonic
+from typing import Any, Generic, Self, TypeVar
+
+from . import events
+from ._stage import Stage
+
+T = TypeVar("T")
+
+
+def wake(future: asyncio.Future[None] | None) -> None:
+    if future is not None and not future.done():
+        future.set_result(None)
+
+
+class Channel(Generic[T]):
+    """Unread items, and the producers that are waiting for them to be read.
+
+    A producer waits for its own last item to come near the front, whatever is added behind it. So
+    producers take turns, and a busy one cannot starve another that has a smaller capacity.
+    """
+
+    __slots__ = ("_taken", "items", "producers")
+
+    def __init__(self) -> None:
+        self.items: deque[T] = deque()
+        self.producers: list[tuple[int, int, asyncio.Future[None]]] = []
+        self._taken = 0  # counts only while a producer waits
+
+    def take(self) -> T:
+        if self.producers:
+            self.advance()
+        return self.items.popleft()
+
+    def advance(self) -> None:
+        self._taken += 1
+        while self.producers and self.producers[0][0] <= self._taken:
+            wake(heapq.heappop(self.producers)[2])
+
+    def room(self, capacity: int, reader: Stage) -> Awaitable[None] | None:
+        if len(self.items) < capacity:
+            return None
+        return self._wait(capacity, reader)
+
+    async def _wait(self, capacity: int, reader: Stage) -> None:
+        runtime = reader.scope.runtime
+        future = runtime.loop.create_future()
+        turn = self._taken + len(self.items) - capacity + 1
+        heapq.heappush(self.producers, (turn, id(future), future))
+        began = monotonic()
+        await runtime.wait(future, reader)
+        if runtime.observed:
+            events.emit("wait", reason="backpressure", seconds=monotonic() - began)
+
+    def clear(self) -> None:
+        self.items.clear()
+        while self.producers:
+            wake(self.producers.pop()[2])
+
+
+class Inbox(Channel[Any]):
+    """A channel read with `async for`. A cancelled read loses no item."""
+
+    __slots__ = ("_runtime", "ended", "readers")
+
+    def __init__(self, reader: Stage) -> None:
+        super().__init__()
+        self._runtime = reader.scope.runtime
+        self.readers: list[asyncio.Future[None]] = []
+        self.ended = False
+
+    def put(self, item: Any) -> int:
+        if self.ended:
+            return 0
+        self.items.append(item)
+        if self.readers:
+            self._wake_readers()
+        return len(self.items)
+
+    def end(self) -> None:
+        self.ended = True
+        self._wake_readers()
+
+    def _wake_readers(self) -> None:
+        for future in self.readers:
+            wake(future)
+        self.readers.clear()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        items = self.items
+        if not items or monotonic() > self._runtime.deadline:
+            await self._ready()
+        if self.producers:
+            self.advance()
+        return items.popleft()
+
+    async def _ready(self) -> None:
+        if self.items:
+            await self.suspend(None)
+        while not self.items:
+            if self.ended:
+                await self.finish()
+                raise StopAsyncIteration
+            future = self._runtime.loop.create_future()
+            self.readers.append(future)
+            try:
+                await self.suspend(future)
+            finally:
+                if future in self.readers:
+                    self.readers.remove(future)
+
+    async def suspend(self, arrival: asyncio.Future[None] | None) -> None:
+        """Wait for the next item or, when there is one already, for the task's next turn."""
+        await (self._runtime.breathe() if arrival is None else arrival)
+
+    async def finish(self) -> None:
+        """Raise if the input did not really end."""

@@ -1,0 +1,28 @@
+"""The engine's own errors. A node's exception reaches the caller as itself.
+
+FlowError
+├── WiringError
+├── StallError
+└── LapLimitError
+"""
+
+
+class FlowError(Exception):
+    """A flow cannot be built, or cannot go on."""
+
+
+class WiringError(FlowError):
+    """Nodes or ports do not fit together. Raised before any item flows."""
+
+
+class StallError(FlowError):
+    """Parts of a graph are waiting for each other, and none can move."""
+
+
+class LapLimitError(FlowError):
+    """An item would pass a feedback edge's `max_laps`."""
+
+
+def require_count(name: str, value: object, least: int = 1) -> None:
+    if not isinstance(value, int) or isinstance(value, bool) or value < least:
+        raise ValueError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")

@@ -1,0 +1,253 @@
+"""`Node`: what every flow is, and the ways to join and run one."""
+
+from __future__ import annotations
+
+import itertools
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Sequence
+from typing import Any, Generic, TypeVar, overload
+
+from ._errors import FlowError, WiringError
+from ._mermaid import Diagram, Wire
+from ._run import Run, run_blocking, wait_for_end
+from ._scope import Scope
+from ._stage import Stage, Start
+from ._stats import Meters
+from ._steps import Sampler, Step, Steps
+from ._types import Edge, describe
+from .events import Observer
+
+A = TypeVar("A")
+B = TypeVar("B")
+C = TypeVar("C")
+A_contra = TypeVar("A_contra", contravariant=True)
+B_co = TypeVar("B_co", covariant=True)
+
+
+class Node(ABC, Generic[A_contra, B_co]):
+    """Turns a stream of `A` into a stream of `B`.
+
+    A node is an immutable description. It can be run many times, also at once.
+    """
+
+    _name: str
+    _takes: Any = Any
+
+    # ---- What each kind of node defines
+
+    @abstractmethod
+    def _connect(self, edge: Edge) -> Edge:
+        """Check that `edge` can feed this node, and say what comes out."""
+
+    @abstractmethod
+    def _prepare(self, meters: Meters) -> Start:
+        """Do what is needed once per run. The result is called once per copy."""
+
+    def _step(self, meters: Meters) -> Step | None:
+        """This node as a plain function that can be fused with its neighbours, if it is one."""
+        return None
+
+    def _whole_stream_part(self) -> str | None:
+        """The name of a part that does not work item by item, and so cannot be on a cycle."""
+        return None
+
+    def _draw(self, diagram: Diagram, wire: Wire) -> Wire:
+        box = diagram.box(self._name)
+        diagram.arrow(wire, box)
+        return Wire(box, self._connect(wire.edge))
+
+    # ---- Joining
+
+    @overload
+    def __or__(self, other: Batching) -> Node[A_contra, list[B_co]]: ...
+    @overload
+    def __or__(self, other: Keeping[B_co, object]) -> Node[A_contra, B_co]: ...
+    @overload
+    def __or__(self, other: Node[B_co, C]) -> Node[A_contra, C]: ...
+    def __or__(self, other: Node[Any, Any]) -> Node[Any, Any]:
+        return Chain(self, require_node(other, "the right side of `|`"))
+
+    def __ror__(self, other: NotANode) -> Node[Any, Any]:
+        return require_node(other, "the left side of `|`")
+
+    @overload
+    def map(
+        self,
+        fn: Callable[[B_co], Awaitable[C]],
+        concurrency: int = 1,
+        ordered: bool = True,
+        *,
+        name: str | None = None,
+    ) -> Node[A_contra, C]: ...
+    @overload
+    def map(
+        self,
+        fn: Callable[[B_co], C],
+        concurrency: int = 1,
+        ordered: bool = True,
+        *,
+        thread: bool = False,
+        name: str | None = None,
+    ) -> Node[A_contra, C]: ...
+    def map(self, fn: Callable[[Any], Any], *args: Any, **options: Any) -> Node[Any, Any]:
+        """The same as `self | ft.map(fn)`, in a form where type checkers can infer a lambda."""
+        from . import _builders
+
+        return Chain(self, _builders.map(fn, *args, **options))
+
+    def filter(
+        self, predicate: Callable[[B_co], object], *, name: str | None = None
+    ) -> Node[A_contra, B_co]:
+        """The same as `self | ft.filter(predicate)`, where type checkers can infer a lambda."""
+        from . import _builders
+
+        return Chain(self, _builders.filter(predicate, name=name))
+
+    # ---- Running
+
+    def open(
+        self,
+        inputs: Iterable[A_contra] | AsyncIterable[A_contra],
+        *,
+        on_event: Observer | None = None,
+    ) -> Run[B_co]:
+        """Stream the outputs: `async with node.open(inputs) as run: async for item in run: ...`."""
+        return Run(self._prepare, inputs, on_event)
+
+    async def collect(
+        self,
+        inputs: Iterable[A_contra] | AsyncIterable[A_contra],
+        *,
+        on_event: Observer | None = None,
+    ) -> list[B_co]:
+        """Run to the end and return every output."""
+        outputs: list[B_co] = []
+        await wait_for_end(Run(self._prepare, inputs, on_event, outputs.append))
+        return outputs
+
+    async def drain(
+        self,
+        inputs: Iterable[A_contra] | AsyncIterable[A_contra],
+        *,
+        on_event: Observer | None = None,
+    ) -> None:
+        """Run to the end and keep no output."""
+        await wait_for_end(Run(self._prepare, inputs, on_event, deque[Any](maxlen=0).append))
+
+    async def call(self, item: A_contra, *, on_event: Observer | None = None) -> B_co:
+        """Run on one input, which must give exactly one output."""
+        outputs: list[B_co] = []
+        async with self.open([item], on_event=on_event) as run:
+            async for output in run:
+                outputs.append(output)
+                if len(outputs) > 1:
+                    break
+        if len(outputs) != 1:
+            raise FlowError(
+                f"`call` needs exactly one output, but `{self._name}` gave "
+                f"{'more' if outputs else 'none'}. Use `collect([item])` for any number."
+            )
+        return outputs[0]
+
+    # ---- Looking
+
+    def mermaid(self) -> str:
+        """A Mermaid flowchart of this node, with types on the edges and feedback edges dashed."""
+        diagram = Diagram()
+        wire = self._draw(diagram, Wire(diagram.box("input", "([])"), Edge(self._takes)))
+        diagram.arrow(wire, diagram.box("output", "([])"))
+        return diagram.render()
+
+    def __repr__(self) -> str:
+        yields = self._connect(Edge(self._takes)).type
+        return f"<Node {self._name}: {describe(self._takes)} -> {describe(yields)}>"
+
+
+NotANode = Callable[..., Any]
+
+
+class Keeping(Node[A_contra, B_co]):
+    """Tells type checkers that a node yields whatever type it is given."""
+
+
+class Passing(Keeping[Any, Any]):
+    """The same, for a node that takes any type."""
+
+
+class Batching(Node[Any, list[Any]]):
+    """Tells type checkers that a node yields lists of whatever type it is given."""
+
+
+class Chain(Node[Any, Any]):
+    def __init__(self, first: Node[Any, Any], second: Node[Any, Any]) -> None:
+        self._parts: tuple[Node[Any, Any], ...] = (*_parts(first), *_parts(second))
+        self._name = f"{first._name} | {second._name}"
+        self._takes = first._takes
+        fed = first._yields if isinstance(first, Chain) else first._connect(Edge(first._takes))
+        self._yields: Edge = second._connect(fed)
+
+    def _connect(self, edge: Edge) -> Edge:
+        for part in self._parts:
+            edge = part._connect(edge)
+        return edge
+
+    def _prepare(self, meters: Meters) -> Start:
+        return prepare_in_series(self._parts, meters)
+
+    def _whole_stream_part(self) -> str | None:
+        return next((name for part in self._parts if (name := part._whole_stream_part())), None)
+
+    def _draw(self, diagram: Diagram, wire: Wire) -> Wire:
+        for part in self._parts:
+            wire = part._draw(diagram, wire)
+        return wire
+
+
+def _parts(node: Node[Any, Any]) -> Sequence[Node[Any, Any]]:
+    return node._parts if isinstance(node, Chain) else (node,)
+
+
+def prepare_in_series(nodes: Iterable[Node[Any, Any]], meters: Meters) -> Start:
+    prepared = [node._step(meters) or node._prepare(meters) for node in nodes]
+    starts: list[Start] = []
+    for _, group in itertools.groupby(prepared, key=type):
+        alike = list(group)
+        if steps := [part for part in alike if isinstance(part, Step)]:
+            starts.append(fuse(steps))
+        starts += [part for part in alike if not isinstance(part, Step)]
+
+    def start(scope: Scope, out: Stage) -> Stage:
+        for part in reversed(starts):
+            out = part(scope, out)
+        return out
+
+    return start
+
+
+def fuse(steps: Sequence[Step]) -> Start:
+    sampler = Sampler()
+    return lambda scope, out: Steps(scope, out, steps, sampler)
+
+
+def require_node(candidate: object, place: str) -> Node[Any, Any]:
+    if isinstance(candidate, Node):
+        return candidate
+    if callable(candidate):
+        name = getattr(candidate, "__name__", "fn")
+        raise WiringError(
+            f"{place} must be a node, but `{name}` is a function. Write ft.map({name}) for one "
+            f"result per item, ft.flat_map({name}) for several, or ft.node({name}) for a stream."
+        )
+    raise WiringError(
+        f"{place} must be a node, not {type(candidate).__name__}. "
+        "Items go in when the node is run: `await node.collect(items)`."
+    )
+
+
+def run(
+    node: Node[A, B], inputs: Iterable[A] | AsyncIterable[A], *, on_event: Observer | None = None
+) -> list[B]:
+    """Run `node` to the end from synchronous code or a notebook, and return every output."""
+    require_node(node, "the first argument of ft.run")
+    return run_blocking(lambda: node.collect(inputs, on_event=on_event))

@@ -1,0 +1,81 @@
+"""Moving the items of an iterable downstream, with backpressure and clean-up."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Generator, Iterable
+from time import monotonic
+from typing import Any, Protocol
+
+from ._cancel import Owned
+from ._stage import CAPACITY, Active
+
+
+class Outlet(Protocol):
+    def put(self, item: Any) -> int: ...
+    def room(self, capacity: int) -> Awaitable[None] | None: ...
+
+
+def pump(stage: Active, owned: Owned, source: object, out: Outlet) -> Awaitable[None]:
+    """Put every item of `source`, counting it on the stage's meter, then close `source`."""
+    if isinstance(source, AsyncIterable):
+        return _pump_async(stage, owned, source, out)
+    if isinstance(source, Iterable):
+        return _pump_sync(stage, source, out)
+    raise TypeError(
+        f"`{stage.meter.name}` gave {type(source).__name__}, which is not iterable. "
+        "Yield the items or return a list of them; for one result per item, use ft.map."
+    )
+
+
+async def _pump_sync(stage: Active, source: Iterable[Any], out: Outlet) -> None:
+    put, meter, runtime = out.put, stage.meter, stage.runtime
+    items = iter(source)
+    try:
+        for item in items:
+            meter.items += 1
+            if put(item) >= CAPACITY or stage.stopped or monotonic() > runtime.deadline:
+                await _pause(stage, out)
+    finally:
+        if isinstance(items, Generator):
+            items.close()
+
+
+async def _pump_async(stage: Active, owned: Owned, source: AsyncIterable[Any], out: Outlet) -> None:
+    put, meter, runtime = out.put, stage.meter, stage.runtime
+    items = owned.body = aiter(source)
+    try:
+        async for item in items:
+            meter.items += 1
+            while put(item) >= CAPACITY or stage.stopped or monotonic() > runtime.deadline:
+                try:
+                    await _pause(stage, out)
+                    break
+                except asyncio.CancelledError as cancelled:
+                    if not isinstance(items, AsyncGenerator):
+                        raise
+                    interruption = cancelled
+                # The cancellation may come from a timeout around the generator's own `yield`.
+                # Only the generator can tell, and it may answer with another item.
+                try:
+                    item = await items.athrow(interruption)
+                except StopAsyncIteration:
+                    return
+                if stage.stopped:
+                    raise interruption
+                meter.items += 1
+    finally:
+        owned.body = None
+        if (aclose := getattr(items, "aclose", None)) is not None:
+            await aclose()
+
+
+async def _pause(stage: Active, out: Outlet) -> None:
+    stage.meter.pause()
+    try:
+        if not stage.stopped:
+            await (out.room(CAPACITY) or stage.runtime.breathe())
+        if stage.stopped:
+            raise asyncio.CancelledError
+    finally:
+        stage.meter.resume()

@@ -1,0 +1,155 @@
+"""Who owns the tasks of a run, and where its failures go."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context
+from functools import cached_property
+from time import monotonic
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ._cancel import outlast
+from ._errors import FlowError
+from ._stats import Meter
+
+if TYPE_CHECKING:
+    from ._loop import Trip
+    from ._stage import Stage
+
+_SLICE = 0.002
+_SHORTEST_SLICE = 0.00025
+
+
+class Wait(NamedTuple):
+    future: asyncio.Future[None]
+    stage: Stage
+    certain_from: float
+    """Until this time, a timeout in the user's code may still end the wait."""
+
+
+class Runtime:
+    """What all the scopes of one run share."""
+
+    def __init__(self, observed: bool) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.observed = observed
+        self.deadline = monotonic() + _SLICE
+        self.waits: dict[asyncio.Task[Any] | None, Wait] = {}
+        self._yielding = 0
+
+    async def breathe(self) -> None:
+        """Let other tasks run. Every loop in the engine calls this once `deadline` has passed."""
+        self._yielding += 1
+        # Busy tasks split the slice, so that a turn of the loop stays short when there are many.
+        self.deadline = monotonic() + max(_SLICE / self._yielding, _SHORTEST_SLICE)
+        try:
+            await asyncio.sleep(0)
+        finally:
+            self._yielding -= 1
+
+    async def wait(self, future: asyncio.Future[None], stage: Stage, doubt: float = 0.0) -> None:
+        """Await a future that only progress in `stage` can resolve, on record for stall checks."""
+        task = asyncio.current_task(self.loop)
+        self.waits[task] = Wait(future, stage, self.loop.time() + doubt if doubt else 0.0)
+        try:
+            await future
+        finally:
+            del self.waits[task]
+
+    @cached_property
+    def threads(self) -> ThreadPoolExecutor:
+        # Each node's concurrency is the limit. The pool starts a thread only when none is idle.
+        return ThreadPoolExecutor(sys.maxsize, "flowtea")
+
+    def close(self) -> None:
+        if "threads" in vars(self):
+            self.threads.shutdown()
+
+
+class Scope:
+    """The stages and tasks of a run, or of one item's private copy of a node."""
+
+    __slots__ = ("children", "context", "failures", "parent", "runtime", "stages", "tasks", "trip")
+
+    def __init__(
+        self, runtime: Runtime, context: Context, parent: Scope | None = None, catch: bool = True
+    ) -> None:
+        self.runtime = runtime
+        self.context = context
+        self.parent = parent
+        self.stages: list[Stage] = []
+        self.tasks: set[asyncio.Task[None]] = set()
+        self.children: set[Scope] = set()
+        self.failures: list[BaseException] | None = [] if catch else None
+        self.trip: Trip | None = None
+        """Inside a loop, the trip that the item now being put belongs to."""
+        if parent is not None:
+            parent.children.add(self)
+
+    def begin(self) -> None:
+        """Set the wired stages going."""
+        for stage in self.stages:
+            if not stage.stopped:
+                stage.begin()
+
+    def all_stages(self) -> Iterator[Stage]:
+        yield from self.stages
+        for child in self.children:
+            yield from child.all_stages()
+
+    def stop(self) -> None:
+        for stage in self.all_stages():
+            if not stage.stopped:
+                stage.stop()
+
+    def fail(self, error: BaseException, meter: Meter) -> None:
+        """Record a node's failure in the nearest scope that catches, and stop that scope."""
+        meter.errors += 1
+        error = _reportable(error, meter.name)
+        scope = self
+        while scope.failures is None:
+            assert scope.parent is not None
+            scope = scope.parent
+        if not any(error is known for known in scope.failures):
+            scope.failures.append(error)
+        scope.stop()
+
+    def take_failure(self) -> BaseException | None:
+        """Hand over what has failed so far: a lone failure as itself, several as a group."""
+        if not self.failures:
+            return None
+        failures, self.failures = self.failures, []
+        if len(failures) == 1:
+            return failures[0]
+        return BaseExceptionGroup("several failures in one run", failures)
+
+    async def aclose(self) -> None:
+        """Stop everything, and wait for every task to end even if cancelled meanwhile."""
+        self.stop()
+        try:
+            if self.tasks:
+                await outlast(list(self.tasks))
+        finally:
+            if self.parent is not None:
+                self.parent.children.discard(self)
+            # Without the backward links, a finished copy is freed at once, not by the collector.
+            for stage in self.stages:
+                stage.upstream = None
+            self.stages.clear()
+
+
+def _reportable(error: BaseException, node: str) -> BaseException:
+    # Raised as they are in the caller's task, these would pass for the end of the stream.
+    if isinstance(error, asyncio.CancelledError | StopIteration | StopAsyncIteration):
+        cause = error
+        error = FlowError(f"`{node}` was ended by a stray {type(error).__name__}.")
+        error.__cause__ = cause
+    note = f"Raised in node `{node}`."
+    notes = getattr(error, "__notes__", [])
+    if note not in notes:
+        # Not `add_note`, which an exception that is a frozen dataclass refuses.
+        vars(error)["__notes__"] = [*notes, note]
+    return error

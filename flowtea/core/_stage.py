@@ -1,0 +1,148 @@
+"""A stage is one node at work in one run.
+
+Items are pushed. `put` always accepts an item, never suspends and never raises. A stage that needs
+no task does its work inside `put` and passes the item on. One that has tasks queues the item.
+
+`put` returns the length of the queue where the item came to rest. The producer owns the edge's
+capacity: when the length has reached it, the producer awaits `room(capacity)` before making more.
+
+`close` travels downstream and means that the input has ended. `stop` travels upstream and means
+that nothing more is wanted. A failure is neither: it goes straight to the scope.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from collections.abc import Awaitable, Callable, Iterable
+from contextvars import Context
+from typing import Any
+
+from ._cancel import Owned
+from ._scope import Scope
+from ._stats import Meter
+
+CAPACITY = 64
+"""How many items an edge holds, unless `ft.buffer` says otherwise."""
+
+FULL = sys.maxsize
+"""A queue length that makes any producer wait."""
+
+
+class Stage:
+    """Passes everything through. Subclasses override what they do differently."""
+
+    out: Stage
+    meter: Meter
+
+    def __init__(self, scope: Scope, out: Stage | None = None) -> None:
+        self.scope = scope
+        self.upstream: Stage | None = None
+        self.stopped = False
+        scope.stages.append(self)
+        if out is not None:
+            self.link(out)
+
+    def link(self, out: Stage) -> None:
+        self.out = out
+        out.upstream = self
+
+    def begin(self) -> None:
+        """Called once, when the whole scope is wired."""
+
+    def put(self, item: Any) -> int:
+        return self.out.put(item)
+
+    def forward_to(self, put: Callable[[Any], int]) -> None:
+        """Have producers call `put` in this stage's place, which saves a call on every item."""
+        self.put = put  # type: ignore[method-assign, assignment]
+
+    def room(self, capacity: int) -> Awaitable[None] | None:
+        """What to await until fewer than `capacity` of the items put so far are unread, if any."""
+        return self.out.room(capacity)
+
+    def close(self) -> None:
+        if not self.stopped:
+            self.out.close()
+
+    def stop(self) -> None:
+        stages = [self]
+        while stages:
+            stage = stages.pop()
+            if not stage.stopped:
+                stage.stopped = True
+                stages += stage.halt()
+
+    def halt(self) -> Iterable[Stage]:
+        """Drop this stage's work, and name the stages that nobody needs any more."""
+        return self.feeders()
+
+    def feeders(self) -> list[Stage]:
+        return [] if self.upstream is None else [self.upstream]
+
+    def blockers(self) -> Iterable[Stage | None]:
+        """The stages whose progress would let this one move. `None` means that it can move now."""
+        return self.feeders()
+
+    def queued(self) -> int:
+        return 0
+
+
+Start = Callable[[Scope, Stage], Stage]
+"""Builds a node's stages in front of the given one, and returns the first of them."""
+
+
+class Active(Stage):
+    """A stage with tasks of its own.
+
+    A task is not cancelled by a stop that it caused itself, so it checks `stopped` after a `put`.
+    """
+
+    def __init__(self, scope: Scope, out: Stage | None, meter: Meter) -> None:
+        super().__init__(scope, out)
+        self.meter = meter
+        self.runtime = scope.runtime
+        self.owned: set[Owned] = set()
+
+    def spawn(self, work: Callable[..., Awaitable[None]], context: Context, *args: Any) -> None:
+        owned = Owned()
+        # Not `create_task`: an eager task factory would run the work inside somebody's `put`.
+        owned.task = asyncio.Task(
+            self._guard(owned, work, args),
+            loop=self.runtime.loop,
+            context=context,
+            name=self.meter.name,
+        )
+        self.owned.add(owned)
+        self.scope.tasks.add(owned.task)
+
+    async def _guard(
+        self, owned: Owned, work: Callable[..., Awaitable[None]], args: tuple[Any, ...]
+    ) -> None:
+        try:
+            await work(owned, *args)
+        except GeneratorExit:  # the loop was closed under the run
+            raise
+        except BaseException as error:
+            if not (self.stopped and isinstance(error, asyncio.CancelledError)):
+                self.scope.fail(error, self.meter)
+        finally:
+            self.owned.discard(owned)
+            self.scope.tasks.discard(owned.task)
+
+    def halt(self) -> Iterable[Stage]:
+        if self.owned:
+            current = asyncio.current_task(self.runtime.loop)
+            for owned in self.owned:
+                if owned.task is not current:
+                    owned.cancel()
+        return self.feeders()
+
+    def blockers(self) -> Iterable[Stage | None]:
+        now = self.runtime.loop.time()
+        for owned in self.owned:
+            wait = self.runtime.waits.get(owned.task)
+            if wait is None or wait.future.done() or now < wait.certain_from:
+                yield None
+            else:
+                yield wait.stage

@@ -1,0 +1,61 @@
+"""Per-node counters, shared by all the copies of a node in one run."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from time import monotonic
+
+
+@dataclass(frozen=True, slots=True)
+class NodeStats:
+    """One node's figures so far."""
+
+    items: int
+    """Items that it has put out."""
+    errors: int
+    """Exceptions that it has raised."""
+    seconds: float
+    """Time at work, added up over concurrent items. Sampled for plain functions."""
+    queued: int
+    """Items waiting at its input."""
+
+
+class Meter:
+    __slots__ = ("_running", "errors", "items", "key", "name", "seconds")
+
+    def __init__(self, name: str, key: str) -> None:
+        self.name = name
+        self.key = key
+        self.items = 0
+        self.errors = 0
+        self.seconds = 0.0
+        self._running = 0
+
+    # Subtracting each start and adding each stop sums overlapping work without a record per item.
+    def resume(self) -> None:
+        self._running += 1
+        self.seconds -= monotonic()
+
+    def pause(self) -> float:
+        now = monotonic()
+        self._running -= 1
+        self.seconds += now
+        return now
+
+    def read(self, queued: int) -> NodeStats:
+        seconds = self.seconds + self._running * monotonic()
+        return NodeStats(self.items, self.errors, max(seconds, 0.0), queued)
+
+
+class Meters(list[Meter]):
+    """A run's meters, in the order of the flow."""
+
+    def __init__(self) -> None:
+        self._uses: Counter[str] = Counter()
+
+    def add(self, name: str) -> Meter:
+        self._uses[name] += 1
+        uses = self._uses[name]
+        self.append(Meter(name, name if uses == 1 else f"{name}#{uses}"))
+        return self[-1]

@@ -1,0 +1,206 @@
+"""Stages that see a stream as a whole: the input, user generators, take, batch and buffer."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from typing import Any, Self
+
+from . import events
+from ._cancel import Owned
+from ._channel import Inbox
+from ._pump import pump
+from ._scope import Scope
+from ._stage import FULL, Active, Stage
+from ._stats import Meter
+
+# How long a generator must have waited for input before the wait counts towards a stall.
+_DOUBT_OF_A_PLAIN_READER = 1.0
+_DOUBT_OF_A_TIMED_READER = 60.0
+
+
+class Source(Active):
+    """Reads the run's input."""
+
+    def __init__(self, scope: Scope, out: Stage, meter: Meter, inputs: object) -> None:
+        super().__init__(scope, out, meter)
+        self._inputs = inputs
+
+    def begin(self) -> None:
+        self.spawn(self._work, self.scope.context.copy())
+
+    async def _work(self, owned: Owned) -> None:
+        self.meter.resume()
+        try:
+            await self.produce(owned)
+        finally:
+            self.meter.pause()
+        if not self.stopped:
+            self.out.close()
+            self.stop()
+
+    async def produce(self, owned: Owned) -> None:
+        await pump(self, owned, self._inputs, self.out)
+
+
+class Generator(Source):
+    """Runs an `@ft.node` generator. One task starts, advances and closes it."""
+
+    def __init__(
+        self, scope: Scope, out: Stage, meter: Meter, fn: Callable[[AsyncIterator[Any]], object]
+    ) -> None:
+        super().__init__(scope, out, meter, None)
+        self._fn = fn
+        self._inbox = _NodeInput(self)
+        self.forward_to(self._inbox.put)
+
+    async def produce(self, owned: Owned) -> None:
+        with events.span(self.meter.name):
+            await pump(self, owned, self._fn(self._inbox), self.out)
+
+    def room(self, capacity: int) -> Awaitable[None] | None:
+        return self._inbox.room(capacity, self)
+
+    def close(self) -> None:
+        self._inbox.end()
+
+    def halt(self) -> Iterable[Stage]:
+        feeders = super().halt()
+        self._inbox.clear()
+        self._inbox.end()
+        return feeders
+
+    def queued(self) -> int:
+        return len(self._inbox.items)
+
+
+class _NodeInput(Inbox):
+    __slots__ = ("_interrupted", "_iterated", "_stage", "_suspended")
+
+    def __init__(self, stage: Generator) -> None:
+        super().__init__(stage)
+        self._stage = stage
+        self._iterated = self._interrupted = False
+        self._suspended = 0
+
+    def __aiter__(self) -> Self:
+        self._iterated = True
+        return self
+
+    async def suspend(self, arrival: asyncio.Future[None] | None) -> None:
+        stage = self._stage
+        self._suspended += 1
+        if self._suspended == 1:
+            stage.meter.pause()
+        try:
+            if arrival is None or stage.upstream is None:
+                await super().suspend(arrival)
+            else:
+                # A timeout around the read is invisible from here, so judge by how the node reads.
+                plain = self._iterated and not self._interrupted
+                doubt = _DOUBT_OF_A_PLAIN_READER if plain else _DOUBT_OF_A_TIMED_READER
+                await stage.runtime.wait(arrival, stage.upstream, doubt)
+        except asyncio.CancelledError:
+            self._interrupted = True
+            raise
+        finally:
+            self._suspended -= 1
+            if self._suspended == 0:
+                stage.meter.resume()
+
+    async def finish(self) -> None:
+        if self._stage.stopped:
+            raise asyncio.CancelledError
+
+
+class Take(Stage):
+    def __init__(self, scope: Scope, out: Stage, meter: Meter, count: int) -> None:
+        super().__init__(scope, out)
+        self.meter = meter
+        self._left = count
+
+    def begin(self) -> None:
+        if self._left == 0:
+            self.close()
+            self.stop()
+
+    def put(self, item: Any) -> int:
+        if self.stopped:
+            return 0
+        self._left -= 1
+        self.meter.items += 1
+        backlog = self.out.put(item)
+        self.begin()
+        return 0 if self.stopped else backlog
+
+    def room(self, capacity: int) -> Awaitable[None] | None:
+        return None if self.stopped else self.out.room(capacity)
+
+
+class Batch(Stage):
+    """Reports its reader's queue in items, not batches, so that capacities keep their size."""
+
+    def __init__(
+        self, scope: Scope, out: Stage, meter: Meter, size: int, timeout: float | None
+    ) -> None:
+        super().__init__(scope, out)
+        self.meter = meter
+        self._size = size
+        self._timeout = timeout
+        self._items: list[Any] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._backlog = 0  # kept for the next `put`, because the timer has no producer to slow
+
+    def put(self, item: Any) -> int:
+        if self.stopped:
+            return 0
+        self._items.append(item)
+        if len(self._items) == self._size:
+            self._flush()
+        elif self._timer is None and self._timeout is not None:
+            self._timer = self.scope.runtime.loop.call_later(self._timeout, self._flush)
+        backlog, self._backlog = self._backlog, 0
+        return backlog
+
+    def room(self, capacity: int) -> Awaitable[None] | None:
+        return self.out.room(-(-capacity // self._size))
+
+    def _flush(self) -> None:
+        if items := self._clear():
+            self.meter.items += 1
+            self._backlog = self.out.put(items) * self._size
+
+    def _clear(self) -> list[Any]:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+        items, self._items = self._items, []
+        return items
+
+    def close(self) -> None:
+        self._flush()
+        super().close()
+
+    def halt(self) -> Iterable[Stage]:
+        self._clear()
+        return self.feeders()
+
+    def blockers(self) -> Iterable[Stage | None]:
+        return self.feeders() if self._timer is None else [None]
+
+    def queued(self) -> int:
+        return len(self._items)
+
+
+class Buffer(Stage):
+    """Replaces whatever capacity the producer would choose."""
+
+    def __init__(self, scope: Scope, out: Stage, size: int) -> None:
+        super().__init__(scope, out)
+        self._size = size
+
+    def put(self, item: Any) -> int:
+        return FULL if self.out.put(item) >= self._size else 0
+
+    def room(self, capacity: int) -> Awaitable[None] | None:
+        return self.out.room(self._size)

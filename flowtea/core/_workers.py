@@ -1,0 +1,249 @@
+"""The stage behind every node that works on items one by one and has to await."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
+from contextvars import Context
+from operator import is_
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from . import events
+from ._cancel import Owned
+from ._channel import Channel, wake
+from ._scope import Scope
+from ._stage import CAPACITY, FULL, Active, Stage
+from ._stats import Meter
+
+if TYPE_CHECKING:
+    from ._loop import Trip
+
+# Both per unit of concurrency: how far an ordered node goes on past its oldest unfinished item.
+WINDOW_ITEMS = 32
+WINDOW_OUTPUTS = 8192
+
+NOTHING: Any = object()
+
+Body = Callable[["Job", Owned], Awaitable[Any]]
+"""Does one job. It puts outputs as it goes, and returns a last one or `NOTHING`."""
+
+
+class Job:
+    """One input item, and the way out for what is made of it.
+
+    The jobs of a stage share its edge, so each sees its own share of the queue there.
+    """
+
+    __slots__ = ("done", "held", "index", "item", "stage", "trip")
+
+    def __init__(self, stage: Workers, item: Any, index: int, trip: Trip | None) -> None:
+        self.stage = stage
+        self.item = item
+        self.index = index
+        self.trip = trip
+        self.held: deque[Any] | None = None
+        """Outputs kept back until the older jobs have finished."""
+        self.done = False
+
+    def put(self, item: Any) -> int:
+        stage = self.stage
+        if stage.stopped:
+            return 0
+        if self.held is not None:
+            self.held.append(item)
+            stage.held += 1
+            return FULL if stage.held >= WINDOW_OUTPUTS * stage.concurrency else 0
+        if self.trip is not None:
+            return self.trip.put(stage.out, item) // stage.concurrency
+        return stage.out.put(item) // stage.concurrency
+
+    def room(self, capacity: int) -> Awaitable[None] | None:
+        stage = self.stage
+        if self.held is None:
+            return stage.out.room(capacity * stage.concurrency)
+        return self._room_in_window() if stage.window_is_full() else None
+
+    async def _room_in_window(self) -> None:
+        stage = self.stage
+        while self.held is not None and stage.window_is_full():
+            future = stage.runtime.loop.create_future()
+            stage.holders.append(future)
+            await stage.runtime.wait(future, stage)
+
+
+class Workers(Active):
+    """Runs up to `concurrency` jobs at once.
+
+    A worker is a task that goes from job to job and ends when there is none. Between jobs it waits
+    until the reader has nearly caught up, so little is made that nobody has asked for.
+    """
+
+    def __init__(
+        self, scope: Scope, out: Stage, meter: Meter, body: Body, concurrency: int, ordered: bool
+    ) -> None:
+        super().__init__(scope, out, meter)
+        self.concurrency = concurrency
+        self.held = 0
+        self.holders: list[asyncio.Future[None]] = []
+        self._body = body
+        self._queue: Channel[Job] = Channel()
+        self._window: deque[Job] | None = deque() if ordered and concurrency > 1 else None
+        self._count = 0
+        self._workers = 0
+        self._closed = False
+        self._flushing = False
+        self._hiring = True
+
+    def put(self, item: Any) -> int:
+        if self.stopped:
+            return 0
+        if (trip := self.scope.trip) is not None:
+            trip.hold()
+        jobs = self._queue.items
+        jobs.append(Job(self, item, self._count, trip))
+        self._count += 1
+        if self._workers < self.concurrency and self._hiring:
+            self._hire()
+        return len(jobs)
+
+    def room(self, capacity: int) -> Awaitable[None] | None:
+        return self._queue.room(capacity, self)
+
+    def close(self) -> None:
+        self._closed = True
+        if self._workers == 0:
+            super().close()
+
+    def window_is_full(self) -> bool:
+        return self.held >= WINDOW_OUTPUTS * self.concurrency
+
+    def _hire(self) -> None:
+        while self._workers < self.concurrency and (job := self._next()) is not None:
+            self._workers += 1
+            context = self.scope.context.copy()
+            self.spawn(self._work, context, context, job)
+
+    def _next(self) -> Job | None:
+        if not self._queue.items:
+            return None
+        if (window := self._window) is None:
+            return self._queue.take()
+        if self._flushing or len(window) >= WINDOW_ITEMS * self.concurrency:
+            return None
+        if self.held and self.window_is_full():
+            return None
+        job = self._queue.take()
+        if window:
+            job.held = deque()
+        window.append(job)
+        return job
+
+    async def _work(self, owned: Owned, context: Context, job: Job | None) -> None:
+        meter, runtime, queue = self.meter, self.runtime, self._queue.items
+        body = _observed(self._body, meter.name) if runtime.observed else self._body
+        while job is not None:
+            meter.resume()
+            try:
+                result = await body(job, owned)
+            finally:
+                now = meter.pause()
+            if result is not NOTHING:
+                meter.items += 1
+                job.put(result)
+            if self.stopped:
+                return
+            job.done = True
+            if self._window is None:
+                if job.trip is not None:
+                    job.trip.release()
+            elif job.held is None and self._pass_turn():
+                await self._flush()
+
+            if not self.stopped and (queue or not self._closed):
+                if (room := self.out.room(self.concurrency)) is not None:
+                    await room
+                elif now > runtime.deadline:
+                    await runtime.breathe()
+            if self.stopped:
+                return
+            if _changed(context, self.scope.context):
+                break  # the item set a context variable, so the next one gets a fresh task
+            if job.trip is not None and not queue:
+                # An item that was just fed back can go round again without a change of task.
+                self._hiring = False
+                job.trip.loop.step()
+                self._hiring = True
+            job = self._next()
+            if queue and self._workers < self.concurrency:
+                self._hire()
+        self._workers -= 1
+        self._hire()
+        if self._closed:
+            self.close()
+
+    def _pass_turn(self) -> bool:
+        """Retire finished jobs from the front. Say whether the next has outputs to flush first."""
+        assert self._window is not None
+        window = self._window
+        while window and not window[0].held:
+            job = window[0]
+            job.held = None
+            if not job.done:
+                break
+            window.popleft()
+            if job.trip is not None:
+                job.trip.release()
+        while self.holders:
+            wake(self.holders.pop())
+        return bool(window and window[0].held)
+
+    async def _flush(self) -> None:
+        assert self._window is not None
+        self._flushing = True
+        while True:
+            job = self._window[0]
+            while job.held:
+                item = job.held.popleft()
+                self.held -= 1
+                backlog = self.out.put(item) if job.trip is None else job.trip.put(self.out, item)
+                capacity = CAPACITY * self.concurrency
+                if not self.stopped and (
+                    backlog >= capacity or monotonic() > self.runtime.deadline
+                ):
+                    await (self.out.room(capacity) or self.runtime.breathe())
+                if self.stopped:
+                    return
+            if not self._pass_turn():
+                break
+        self._flushing = False
+
+    def halt(self) -> Iterable[Stage]:
+        self._queue.clear()
+        if self._window is not None:
+            self._window.clear()
+        return super().halt()
+
+    def blockers(self) -> Iterable[Stage | None]:
+        yield from super().blockers()
+        if self._workers < self.concurrency and not self._queue.items:
+            yield from self.feeders()
+
+    def queued(self) -> int:
+        return len(self._queue.items)
+
+
+def _changed(context: Context, original: Context) -> bool:
+    # By identity: `==` would call the values' own comparisons, and pass an equal but mutable one.
+    if len(context) != len(original):
+        return True
+    return bool(context) and not all(map(is_, context.values(), original.values()))
+
+
+def _observed(body: Body, name: str) -> Body:
+    async def observed_body(job: Job, owned: Owned) -> Any:
+        with events.span(name):
+            return await body(job, owned)
+
+    return observed_body

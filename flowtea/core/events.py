@@ -1,0 +1,85 @@
+"""What an `on_event=` observer sees, and how any layer reports to it."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+logger = logging.getLogger("flowtea")
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """Something that happened in a run.
+
+    `span` numbers one piece of a node's work, from its `start` to its `end`. `parent` is the span
+    that encloses it, if any. `time` is in seconds on `time.monotonic`'s clock.
+    """
+
+    kind: str
+    node: str
+    span: int
+    parent: int | None
+    time: float
+    data: Mapping[str, Any]
+
+
+Observer = Callable[[Event], object]
+
+
+@dataclass(frozen=True, slots=True)
+class _Span:
+    observer: Observer
+    node: str
+    number: int
+    parent: int | None
+
+
+_current: ContextVar[_Span | None] = ContextVar("flowtea.span", default=None)
+_numbers = itertools.count(1)
+
+
+def emit(kind: str, /, **data: Any) -> None:
+    """Report an event from inside a node. Does nothing when the run has no observer."""
+    if (at := _current.get()) is None:
+        return
+    try:
+        at.observer(Event(kind, at.node, at.number, at.parent, time.monotonic(), data))
+    except Exception:
+        # A broken progress bar must not cost the work that it was watching.
+        logger.exception("The on_event observer failed on a %r event.", kind)
+
+
+def observed() -> bool:
+    """Whether anyone is listening, so that a hot loop can ask once and skip `emit`."""
+    return _current.get() is not None
+
+
+def observe(observer: Observer) -> None:
+    """Send the current context's events to `observer`."""
+    _current.set(_Span(observer, "input", 0, None))
+
+
+@contextmanager
+def span(node: str) -> Iterator[None]:
+    """Report the start and the end of one piece of a node's work."""
+    if (outer := _current.get()) is None:
+        yield
+        return
+    token = _current.set(_Span(outer.observer, node, next(_numbers), outer.number or None))
+    emit("start")
+    try:
+        yield
+    except BaseException as error:
+        emit("end", error=error)
+        raise
+    else:
+        emit("end", error=None)
+    finally:
+        _current.reset(token)

@@ -1,0 +1,98 @@
+"""Guarantees: items move as soon as they exist, and no busy node starves another task."""
+
+import asyncio
+import itertools
+import time
+
+import pytest
+
+import flowtea as ft
+from tests.support.flows import Endless, delay, relay, timeline
+
+
+async def test_an_item_passes_every_kind_of_node_without_delay():
+    async def trickle():
+        for n in range(3):
+            await asyncio.sleep(1)
+            yield n
+
+    flow = relay | ft.map(delay(0), 50) | ft.each(relay, 50) | ft.flat_map(lambda n: [n]) | relay
+    assert await timeline(flow, trickle()) == [(0, 1), (1, 2), (2, 3)]
+
+
+@ft.node
+async def slow(items):
+    async for item in items:
+        await asyncio.sleep(1)
+        yield item
+
+
+@pytest.mark.parametrize("stage", [slow, ft.map(delay(1)), ft.each(slow)], ids=repr)
+async def test_slow_stages_overlap(stage):
+    assert await timeline(stage | stage | stage, range(5)) == [(n, n + 3) for n in range(5)]
+
+
+async def same(item):
+    return item
+
+
+async def forever(_):
+    while True:
+        yield 0
+
+
+@ft.node
+async def swallow(items):
+    async for _ in items:
+        pass
+    yield
+
+
+def spin():
+    g = ft.Graph(int)
+    again = g.feedback(int, max_laps=None)
+    more, done = g.merge(g.input, again).split(lambda _: True)
+    again.connect(more)
+    return g.output(done)
+
+
+@pytest.mark.parametrize(
+    "flow",
+    [
+        ft.filter(lambda _: False),
+        ft.map(same),
+        ft.flat_map(forever, concurrency=50, ordered=False),
+        ft.flat_map(itertools.repeat),
+        ft.buffer(10**9) | swallow,
+        spin(),
+    ],
+    ids=repr,
+)
+async def test_an_always_ready_flow_lets_other_tasks_run_and_can_be_cancelled(flow):
+    busy = asyncio.create_task(flow.drain(Endless()))
+    for _ in range(20):
+        await asyncio.sleep(0)
+    assert not busy.done()
+    busy.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await busy
+
+
+@pytest.mark.parametrize("before", [ft.map(abs), relay, ft.map(same)], ids=repr)
+async def test_the_budget_is_time_and_not_a_count(before):
+    turns, seen = 0, []
+
+    async def count_turns():
+        nonlocal turns
+        while True:
+            await asyncio.sleep(0)
+            turns += 1
+
+    def heavy(n):
+        time.sleep(0.004)
+        seen.append(turns)
+
+    counter = asyncio.create_task(count_turns())
+    await (before | ft.map(heavy)).drain(range(20))
+    counter.cancel()
+    assert len(set(seen)) >= 10

@@ -1,0 +1,37 @@
+"""An event loop whose clock jumps to the next timer instead of waiting for it."""
+
+import asyncio
+import selectors
+
+
+class HangError(Exception):
+    pass
+
+
+class VirtualLoop(asyncio.SelectorEventLoop):
+    def __init__(self):
+        self.now = 0.0
+        super().__init__(_JumpingSelector(self))
+
+    def time(self):
+        return self.now
+
+
+class _JumpingSelector(selectors.DefaultSelector):
+    def __init__(self, loop):
+        super().__init__()
+        self._loop = loop
+
+    def select(self, timeout=None):
+        if timeout is None:
+            # Only another thread could wake the loop now.
+            if events := super().select(5):
+                return events
+            raise HangError("every task is waiting, and no timer is set")
+        if not (events := super().select(0)):
+            self._loop.now += timeout
+        return events
+
+
+def now():
+    return asyncio.get_running_loop().time()
