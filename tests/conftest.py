@@ -1,4 +1,5 @@
 import os
+import resource
 
 import pytest
 from hypothesis import settings
@@ -9,6 +10,11 @@ settings.load_profile("seeded")
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "OLLAMA_API_BASE"):
     os.environ.pop(name, None)
+
+# Some tests hold both ends of a thousand connections.
+soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+if soft < 8192:
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(8192, hard), hard))
 
 
 @pytest.fixture

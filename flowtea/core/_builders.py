@@ -8,8 +8,9 @@ from typing import Any, TypeGuard, TypeVar, overload
 
 from . import _operators
 from ._bodies import AttemptTail, CopyTail, Outcome, Tagged, TaggingTail
-from ._errors import WiringError, require_count
+from ._errors import WiringError
 from ._node import Batching, Keeping, Node, Passing, require_node
+from .checks import require_count, require_number
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -104,8 +105,7 @@ def take(count: int) -> Passing:
 def batch(size: int, timeout: float | None = None) -> Batching:
     """Group items into lists of `size`, or of as many as came within `timeout` of the first."""
     require_count("size", size)
-    if timeout is not None and not timeout >= 0:
-        raise ValueError(f"`timeout` must be None or a number of seconds, not {timeout!r}.")
+    require_number("timeout", timeout, zero=True)
     return _operators.Batch(size, timeout)
 
 

@@ -21,8 +21,3 @@ class StallError(FlowError):
 
 class LapLimitError(FlowError):
     """An item would pass a feedback edge's `max_laps`."""
-
-
-def require_count(name: str, value: object, least: int = 1) -> None:
-    if not isinstance(value, int) or isinstance(value, bool) or value < least:
-        raise ValueError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")

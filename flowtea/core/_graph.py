@@ -8,13 +8,14 @@ from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from . import _builders, _vertices
-from ._errors import WiringError, require_count
+from ._errors import WiringError
 from ._junctions import not_plain
 from ._node import Batching, Keeping, Node, require_node
 from ._operators import name_of
 from ._types import Edge, signature_types, union
 from ._vertices import Link, Vertex
 from ._wiring import GraphNode
+from .checks import require_count
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm

@@ -1,7 +1,6 @@
 """Random flows over integers, each paired with a plain sequential model of what it yields."""
 
 import asyncio
-import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -195,11 +194,10 @@ class Maker:
 
         def model(items):
             outputs = []
-            for lap in itertools.count():
+            for _ in range(max_laps + 1):
                 items = forward.model(items)
                 outputs += [n for n in items if not key(n) % 2]
                 items = back.model([n for n in items if key(n) % 2])
-                if lap == max_laps:
-                    return outputs + items
+            return outputs + items
 
         return Flow(g.output(g.merge(done, again.exhausted)), model, False)

@@ -1,0 +1,77 @@
+"""How a model's request can fail.
+
+ModelError
+├── RequestError          the request is wrong, or names an unknown model
+│   └── ContextLengthError
+├── AccountError          a missing or wrong key, or no credit
+├── RateLimitError        retryable
+├── ServerError           retryable: a 5xx, an error inside a 200, or a reply that makes no sense
+└── NetworkError          retryable: no connection, a cut stream, or a timeout
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+
+class ModelError(Exception):
+    """A request to a model failed.
+
+    `message` is the server's own words where it gave any. `retryable` says whether sending the
+    same request again could succeed.
+    """
+
+    retryable = False
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int | None = None,
+        code: str | None = None,
+        retryable: bool | None = None,
+        headers: Mapping[str, str] | None = None,
+        model: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.status = status
+        self.code = code
+        self.headers = headers or {}
+        self.model = model
+        if retryable is not None:
+            self.retryable = retryable
+
+    def __str__(self) -> str:
+        where = " ".join(filter(None, [self.model, self.status and f"(HTTP {self.status})"]))
+        return f"{where}: {self.message}" if where else self.message
+
+
+class RequestError(ModelError):
+    """The model will never accept this request as it is."""
+
+
+class ContextLengthError(RequestError):
+    """The prompt does not fit in the model's context."""
+
+
+class AccountError(ModelError):
+    """The key is missing or refused, or the account has no credit. Every request will fail."""
+
+
+class RateLimitError(ModelError):
+    """The server wants fewer requests or tokens for now."""
+
+    retryable = True
+
+
+class ServerError(ModelError):
+    """The server failed, or sent something that is not a reply."""
+
+    retryable = True
+
+
+class NetworkError(ModelError):
+    """The server could not be reached, went silent, or stopped before the reply was complete."""
+
+    retryable = True

@@ -1,0 +1,42 @@
+"""From a name such as "openai:gpt-4.1-mini" to a model."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from ._model import Model, Options, Provider, require_known
+from .providers.local import local
+from .providers.ollama import ollama
+from .providers.openai import openai
+
+_PROVIDERS: dict[str, Callable[..., Provider]] = {
+    "openai": openai,
+    "ollama": ollama,
+    "local": local,
+}
+
+
+def model(spec: str, **settings: Any) -> Model:
+    """The model that `spec` names, as "provider:name". Nothing is sent or loaded until it is used.
+
+    - "openai:gpt-4.1-mini", also for any compatible server, with `api_base=`
+    - "ollama:llama3.2"
+    - "local:model.gguf", "local:org/repo" or plain "local"
+
+    Every model takes the `Options` of a request, as defaults. Models behind HTTP also take
+    `api_base`, `api_key`, `headers`, `timeout` and `client`. Local ones take `n_ctx`, `n_threads`
+    and `n_gpu_layers`.
+    """
+    kind, _, name = spec.partition(":")
+    if (build := _PROVIDERS.get(kind)) is None or not (name or kind == "local"):
+        raise ValueError(
+            f"{spec!r} does not name a model. Write 'provider:name', as in 'ollama:llama3.2'. "
+            f"The providers are {', '.join(_PROVIDERS)}; 'openai' with api_base= reaches any "
+            "compatible server."
+        )
+    own = list(inspect.signature(build).parameters)[1:]
+    require_known(settings, [*own, *Options.__annotations__])
+    provider = build(name, **{key: settings.pop(key) for key in own if key in settings})
+    return Model(spec, provider, **settings)

@@ -1,0 +1,272 @@
+"""Posting JSON to a model server and reading what comes back, whatever its wire format."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import suppress
+from time import monotonic
+from typing import Any, Protocol, TypeVar
+
+import httpx
+import orjson
+
+from ... import net
+from ...core.checks import require_number
+from .._chunks import Chunk, Reply, chunks_of
+from .._errors import AccountError, ModelError, NetworkError, RequestError, ServerError
+from ._failures import failure
+
+T = TypeVar("T")
+
+DEFAULT_TIMEOUT = 600.0
+_CONNECT_TIMEOUT = 15.0
+_DRAIN_TIMEOUT = 0.25
+_MAX_BODY_BYTES = 256 * 1024 * 1024
+_MAX_MESSAGE_CHARS = 2000
+
+# What picking a reply apart raises when it has another shape.
+_MISSHAPEN = (orjson.JSONDecodeError, LookupError, TypeError, AttributeError)
+
+
+class StreamDecoder(Protocol):
+    """Turns one response's events into chunks."""
+
+    ended: bool
+    """The last event has come."""
+
+    def decode(self, events: list[tuple[str, bytes]], chunks: list[Chunk]) -> None:
+        """Append to `chunks`, which keep what came before an event that raises."""
+
+    def finish(self, unfinished: tuple[str, bytes] | None) -> Reply | None:
+        """The reply, or None if the server never said that it was complete."""
+
+
+class Endpoint:
+    """A URL with its credentials. Every failure leaves here as a `ModelError` with no secret."""
+
+    def __init__(
+        self,
+        model: str,
+        url: httpx.URL,
+        headers: Mapping[str, str],
+        timeout: float | None,
+        client: httpx.AsyncClient | None,
+        advise: Callable[[ModelError], str | None] = lambda error: None,
+    ) -> None:
+        require_number("timeout", timeout)
+        if client is not None and not isinstance(client, httpx.AsyncClient):
+            raise TypeError(f"`client` must be an httpx.AsyncClient, not {type(client).__name__}.")
+        for name, value in headers.items():
+            if not (value.isascii() and value.isprintable()):
+                raise ValueError(
+                    f"the `{name}` header has a line break or another character that HTTP forbids. "
+                    "Check how the key or the value was copied."
+                )
+        self.url = url
+        self._model = model
+        self._headers = httpx.Headers({"content-type": "application/json", "user-agent": "flowtea"})
+        self._headers.update(headers)
+        self._raw_headers = self._headers.raw
+        self._secrets = [word for value in headers.values() for word in value.split()[-1:]]
+        self._timeout = timeout
+        connect = min(_CONNECT_TIMEOUT, timeout or _CONNECT_TIMEOUT)
+        self._timeouts = httpx.Timeout(timeout, connect=connect, pool=None)
+        self._extensions = {"timeout": self._timeouts.as_dict()}
+        self._client = client
+        self._transport = net.Transport()
+        self._advise = advise
+
+    async def call(self, body: object, parse: Callable[[Any], T]) -> T:
+        content = _encode(body)
+        try:
+            response = await self._post(content)
+            try:
+                return parse(await self._json(response))
+            finally:
+                await response.aclose()
+        except (ModelError, httpx.HTTPError, *_MISSHAPEN) as error:
+            raise self._explain(error) from None
+
+    async def stream(
+        self, body: object, decoder: StreamDecoder, parse: Callable[[Any], Reply]
+    ) -> AsyncGenerator[Chunk]:
+        """`parse` is for a server that answers in one piece all the same."""
+        content = _encode(body)
+        chunks: list[Chunk] = []
+        response = None
+        try:
+            response = await self._post(content)
+            kind = _header(response, b"content-type")
+            if response.status_code != 200 or kind.startswith((b"application/json", b"text/html")):
+                for chunk in chunks_of(parse(await self._json(response))):
+                    yield chunk
+                return
+
+            reader, pieces, heard = net.EventReader(), _pieces(response), monotonic()
+            try:
+                async for piece in pieces:
+                    if events := reader.feed(piece):
+                        decoder.decode(events, chunks)
+                        for chunk in chunks:
+                            yield chunk
+                        chunks.clear()
+                        if decoder.ended:
+                            break
+                        heard = monotonic()
+                    else:
+                        self._check_patience(heard)
+            except httpx.TransportError:
+                # A reply that is complete has been paid for, even if the rest of the body is lost.
+                if decoder.finish(None) is None:
+                    raise
+            if (reply := decoder.finish(reader.unfinished())) is None:
+                raise NetworkError("the stream ended before the reply was complete.")
+            for chunk in (*reply.tool_calls, reply):
+                yield chunk
+            await _drain(pieces)
+        except (ModelError, httpx.HTTPError, *_MISSHAPEN) as error:
+            for chunk in chunks:
+                yield chunk
+            raise self._explain(error) from None
+        finally:
+            if response is not None:
+                await response.aclose()
+
+    async def _post(self, content: bytes) -> httpx.Response:
+        if (client := self._client) is not None:
+            request = client.build_request(
+                "POST", self.url, content=content, headers=self._headers, timeout=self._timeouts
+            )
+            return await client.send(request, stream=True)
+        # Going through an `AsyncClient` would halve the throughput.
+        request = httpx.Request(
+            "POST",
+            self.url,
+            headers=self._headers,
+            stream=httpx.ByteStream(content),
+            extensions=self._extensions,
+        )
+        return await self._transport.handle_async_request(request)
+
+    async def _json(self, response: httpx.Response) -> Any:
+        body, began, status = bytearray(), monotonic(), response.status_code
+        try:
+            async for piece in _pieces(response):
+                if body:
+                    self._check_patience(began)
+                body += piece
+                if len(body) > _MAX_BODY_BYTES:
+                    raise httpx.DecodingError(f"the body is over {_MAX_BODY_BYTES:,} bytes long")
+        except httpx.TransportError:
+            if status == 200:
+                raise
+        try:
+            data = orjson.loads(body)
+        except orjson.JSONDecodeError:
+            data = body.decode(errors="replace").strip() or response.reason_phrase
+            if status == 200:
+                raise ServerError(
+                    f"the answer is not JSON. Check api_base. It was: {data}"
+                ) from None
+        if status != 200:
+            raise failure(data, status, _public_headers(response))
+        if isinstance(data, dict) and data.get("error"):
+            raise failure(data, None, _public_headers(response))
+        return data
+
+    def _check_patience(self, since: float) -> None:
+        # Keep-alive padding satisfies the transport's own timeout for ever.
+        if self._timeout is not None and monotonic() - since > self._timeout:
+            raise httpx.ReadTimeout(f"only padding for {self._timeout:g} s")
+
+    def _explain(self, cause: Exception) -> ModelError:
+        server = f"{self.url.scheme}://{self.url.netloc.decode()}"
+        error: ModelError
+        match cause:
+            case ModelError():
+                error = cause
+            case httpx.ConnectError() | httpx.ConnectTimeout() | httpx.ProxyError():
+                hopeless = "CERTIFICATE_VERIFY_FAILED" in str(cause)
+                text = f"cannot reach {server}: {cause}"
+                error = NetworkError(text, code="unreachable", retryable=not hopeless)
+            case httpx.TimeoutException():
+                error = NetworkError(f"{server} timed out: {cause}", code="timeout")
+            case httpx.LocalProtocolError():
+                error = RequestError(str(cause))
+            case httpx.TransportError():
+                error = NetworkError(f"the connection to {server} failed: {cause}")
+            case _:
+                error = ServerError(f"{server} sent something that is not a reply: {cause!r}")
+        for secret in self._secrets:
+            if len(secret) >= 8:  # servers quote a key that they refuse
+                error.message = error.message.replace(secret, "***")
+        error.message = error.message[:_MAX_MESSAGE_CHARS]
+        error.args = (error.message,)
+        error.model = self._model
+        if advice := self._advise(error):
+            error.add_note(advice)
+        return error
+
+
+def _encode(body: object) -> bytes:
+    try:
+        return orjson.dumps(body)
+    except orjson.JSONEncodeError as error:
+        raise RequestError(f"the request cannot be written as JSON: {error}") from None
+
+
+def _header(response: httpx.Response, name: bytes) -> bytes:
+    return next((value for key, value in response.headers.raw if key.lower() == name), b"")
+
+
+def _public_headers(response: httpx.Response) -> dict[str, str]:
+    return {name: value for name, value in response.headers.items() if name != "set-cookie"}
+
+
+def _pieces(response: httpx.Response) -> AsyncIterator[bytes]:
+    # httpx's decoding layers cost more than the rest of a token's way, so skip them if possible.
+    if isinstance(response.stream, AsyncIterator) and "content-encoding" not in response.headers:
+        return response.stream
+    return response.aiter_bytes()
+
+
+async def _drain(pieces: AsyncIterator[bytes]) -> None:
+    """Read to the end of the body, without which the connection cannot be used again."""
+    with suppress(TimeoutError, httpx.HTTPError):
+        async with asyncio.timeout(_DRAIN_TIMEOUT):
+            async for _ in pieces:
+                pass
+
+
+def parse_base(api_base: str) -> httpx.URL:
+    try:
+        url = httpx.URL(api_base.strip())
+    except httpx.InvalidURL:
+        url = httpx.URL()
+    if url.scheme not in ("http", "https") or not url.host or url.userinfo:
+        raise ValueError(
+            "api_base must be a URL such as http://localhost:8000/v1, with no password in it. "
+            "Credentials go in api_key= or headers=."
+        )
+    return url
+
+
+def under(base: httpx.URL, path: str) -> httpx.URL:
+    """`path` below `base`, keeping its query."""
+    return base.copy_with(path=base.path.rstrip("/").removesuffix(path) + path)
+
+
+def find_key(api_key: str | None, variable: str, url: httpx.URL, *homes: str | None) -> str | None:
+    """The key to send to `url`. One from the environment goes only to the servers in `homes`.
+
+    The first of `homes` is the provider's own, which always needs a key.
+    """
+    servers = [parse_base(home) for home in homes if home]
+    matches = [(url.scheme, url.netloc) == (home.scheme, home.netloc) for home in servers]
+    if api_key is None and any(matches):
+        api_key = os.environ.get(variable)
+    if not api_key and any(matches[:1]):
+        raise AccountError(f"no API key. Run `export {variable}=...`, or pass api_key=.")
+    return api_key.strip() if api_key else None

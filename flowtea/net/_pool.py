@@ -1,0 +1,140 @@
+"""One pool of connections for each event loop. It closes itself when its loop shuts down."""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import logging
+import os
+import ssl
+import sys
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+import aiohttp
+import httpx
+from aiohttp.client_proto import ResponseHandler
+
+logger = logging.getLogger("flowtea")
+
+_pools: dict[asyncio.AbstractEventLoop, Pool] = {}
+
+
+class Pool:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self.size = _socket_budget()
+        self.slots = asyncio.Semaphore(self.size)
+        self.session = aiohttp.ClientSession(
+            connector=_Connector(self.size),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,  # httpx decodes by the headers, and would do it twice
+            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+            read_bufsize=64 * 1024,
+            max_field_size=64 * 1024,
+        )
+        self.lifetime = self._live()
+        self._warned = False
+
+    async def _live(self) -> AsyncGenerator[None]:
+        # `asyncio.run` closes unfinished async generators on its way out. It has no other hook.
+        try:
+            yield
+        finally:
+            _pools.pop(self.loop, None)
+            await self.session.close()
+
+    async def wait_for_slot(self, timeout: float | None) -> None:
+        if not self._warned:
+            self._warned = True
+            logger.warning(
+                "The limit on open files leaves room for %d connections, so further requests wait "
+                "their turn. To allow more, raise it before starting: ulimit -n 65536",
+                self.size,
+            )
+        try:
+            async with asyncio.timeout(timeout):
+                await self.slots.acquire()
+        except TimeoutError:
+            raise httpx.PoolTimeout(f"all {self.size} connections stayed busy") from None
+
+
+async def current_pool() -> Pool:
+    loop = asyncio.get_running_loop()
+    if (pool := _pools.get(loop)) is None:
+        for stale in [other for other in list(_pools) if other.is_closed()]:
+            _abandon(stale)
+        pool = _pools[loop] = Pool(loop)
+        await anext(pool.lifetime)
+    return pool
+
+
+def _abandon(loop: asyncio.AbstractEventLoop) -> None:
+    """Let go of a pool whose loop can no longer close it. Its sockets close when collected."""
+    if (pool := _pools.pop(loop, None)) is not None:
+        pool.session.detach()
+        with suppress(StopIteration):
+            pool.lifetime.aclose().send(None)
+
+
+@atexit.register
+def _close_remaining() -> None:
+    for loop, pool in list(_pools.items()):
+        if loop.is_closed() or loop.is_running():
+            _abandon(loop)
+        else:
+            loop.run_until_complete(pool.lifetime.aclose())
+
+
+class _Connector(aiohttp.TCPConnector):
+    """Counts idle sockets against the budget too. aiohttp has no setting for that."""
+
+    def __init__(self, budget: int) -> None:
+        # Requests queue at the pool's slots, so the connect timeout never includes that wait.
+        super().__init__(limit=0)
+        self._budget = budget
+
+    async def _create_connection(self, *args: Any, **kwargs: Any) -> ResponseHandler:
+        idle = [connections for connections in self._conns.values() if connections]
+        if idle and len(self._acquired) + sum(map(len, idle)) > self._budget:
+            protocol, _ = max(idle, key=len).popleft()
+            protocol.abort()
+            await asyncio.sleep(0)  # the descriptor is freed on the next turn
+        return await super()._create_connection(*args, **kwargs)
+
+    def _release(self, key: Any, protocol: ResponseHandler, *, should_close: bool = False) -> None:
+        # A plain close would wait, for ever, to send the rest of an upload that nobody is reading.
+        transport = protocol.transport
+        if transport is not None and transport.get_write_buffer_size():
+            protocol.abort()
+            should_close = True
+        super()._release(key, protocol, should_close=should_close)
+
+    def __del__(self, _warnings: Any = None) -> None:
+        """Nobody was asked to close the pool, so nobody is warned."""
+
+
+def _socket_budget() -> int:
+    most = 65_536
+    if sys.platform == "win32":
+        return most
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    if limit == resource.RLIM_INFINITY:
+        return most
+    in_use = len(os.listdir("/dev/fd")) if os.path.isdir("/dev/fd") else 0
+    for_the_program = max(32, limit // 8)
+    return max(1, min(most, limit - in_use - for_the_program))
+
+
+def default_ssl_context() -> ssl.SSLContext:
+    return _ssl_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+
+
+@lru_cache(maxsize=4)
+def _ssl_context(*settings: str | None) -> ssl.SSLContext:
+    """Takes tens of milliseconds, so it is built when first needed, once for each setting."""
+    return httpx.create_ssl_context()

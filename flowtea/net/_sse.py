@@ -1,0 +1,88 @@
+"""Reading server-sent events from bytes, however they are cut into pieces."""
+
+from __future__ import annotations
+
+from codecs import BOM_UTF8
+
+import httpx
+
+
+class EventReader:
+    """Feed it a response's bytes, and it returns each finished event as `(name, data)`.
+
+    The data stays bytes. Lines end only at CR and LF, so U+2028 and its like are ordinary content.
+    Comments and events without data are skipped, and so are the `id` and `retry` fields. An event
+    of more than `max_event_bytes` raises `httpx.DecodingError`.
+    """
+
+    __slots__ = ("_after_cr", "_limit", "_pending", "_started")
+
+    def __init__(self, max_event_bytes: int = 16 * 1024 * 1024) -> None:
+        self._limit = max_event_bytes
+        self._pending = bytearray()
+        self._started = False
+        self._after_cr = False
+
+    def feed(self, data: bytes) -> list[tuple[str, bytes]]:
+        pending = self._pending
+        if not self._started:
+            data = bytes(pending) + data
+            pending.clear()
+            if BOM_UTF8.startswith(data):
+                pending += data
+                return []
+            self._started = True
+            data = data.removeprefix(BOM_UTF8)
+        if data and (self._after_cr or b"\r" in data):
+            data = self._normalise(data)
+
+        if pending:
+            # Search only the new bytes, so that a large event costs no more than its size.
+            ends_one = b"\n\n" in data or (data[:1] == b"\n" and pending[-1:] == b"\n")
+            pending += data
+            if not ends_one:
+                self._check_size(len(pending))
+                return []
+            data = bytes(pending)
+            pending.clear()
+        blocks = data.split(b"\n\n")
+        if len(data) > self._limit:
+            self._check_size(max(map(len, blocks)))
+        pending += blocks.pop()
+
+        events = []
+        for block in blocks:
+            if block[:6] == b"data: " and 10 not in block:  # one line, as nearly all are
+                events.append(("message", block[6:]))
+            elif (event := _parse(block)) is not None:
+                events.append(event)
+        return events
+
+    def unfinished(self) -> tuple[str, bytes] | None:
+        """The event that has begun but lacks its blank line. It may have been cut anywhere."""
+        return _parse(bytes(self._pending))
+
+    def _normalise(self, data: bytes) -> bytes:
+        if self._after_cr:
+            data = data.removeprefix(b"\n")
+        self._after_cr = data.endswith(b"\r")
+        return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+    def _check_size(self, size: int) -> None:
+        if size > self._limit:
+            raise httpx.DecodingError(f"a server-sent event is over {self._limit:,} bytes long")
+
+
+def _parse(block: bytes) -> tuple[str, bytes] | None:
+    name, lines = b"", []
+    for line in block.split(b"\n"):
+        field, _, value = line.partition(b":")
+        value = value.removeprefix(b" ")
+        if field == b"data":
+            lines.append(value)
+        elif field == b"event":
+            name = value
+        elif field == b"error":  # not in the standard, but how older llama.cpp servers fail
+            name = field
+            lines.append(value)
+    return (name.decode(errors="replace") or "message", b"\n".join(lines)) if lines else None

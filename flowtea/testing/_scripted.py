@@ -1,0 +1,60 @@
+"""A model that needs no server."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from ..llm import Chunk, Model, Provider, Reasoning, Request, Text
+from ._script import Reader, Script, tokens_of
+
+
+class ScriptedModel(Model):
+    """A model that says what it is told to, word by word.
+
+    `script` is a list of replies to give in turn, one reply to give always, or a function from
+    `llm.Request` to a reply. A reply is a string, a `ToolCall`, a list of those, a `Reply`, or an
+    exception to raise. With no script, the model echoes the last message.
+
+    It waits `latency` seconds before a reply and `token_delay` between its words. `requests` has
+    all that it was asked. Other settings are those of `llm.Model`.
+    """
+
+    def __init__(
+        self,
+        script: Script = None,
+        *,
+        latency: float = 0.0,
+        token_delay: float = 0.0,
+        **settings: Any,
+    ) -> None:
+        self.requests: list[Request] = []
+        provider = _Scripted(Reader(script), self.requests, latency, token_delay)
+        super().__init__("scripted", provider, **settings)
+
+
+class _Scripted(Provider):
+    def __init__(
+        self, reader: Reader, requests: list[Request], latency: float, token_delay: float
+    ) -> None:
+        self._reader = reader
+        self._requests = requests
+        self._latency = latency
+        self._token_delay = token_delay
+
+    async def stream(self, request: Request) -> AsyncGenerator[Chunk]:
+        self._requests.append(request)
+        try:
+            reply = await self._reader.reply(request)
+        except Exception:
+            await asyncio.sleep(self._latency)
+            raise
+        await asyncio.sleep(self._latency)
+        words = [*map(Reasoning, tokens_of(reply.reasoning)), *map(Text, tokens_of(reply.content))]
+        chunks: list[Chunk] = [*words, *reply.tool_calls]  # type: ignore[list-item]
+        for position, chunk in enumerate(chunks):
+            if position and self._token_delay:
+                await asyncio.sleep(self._token_delay)
+            yield chunk
+        yield reply

@@ -1,0 +1,212 @@
+"""An OpenAI-compatible server on loopback."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import socket
+from collections.abc import AsyncIterator, Iterable
+from contextlib import ExitStack, asynccontextmanager
+from typing import Any, Literal, Self, TypeAlias, get_args
+from weakref import WeakSet
+
+import orjson
+from aiohttp import web
+from anyio.from_thread import start_blocking_portal
+
+from .. import llm
+from . import _wire
+from ._limits import Allowance
+from ._script import Reader, Script, prompt_tokens
+
+Mishap: TypeAlias = Literal["hang_up", "garbage", "stall", "cut", "truncate", "error"]
+Fault: TypeAlias = int | Mishap | None
+
+
+class ModelServer:
+    """A model behind a real socket, served from a thread while its `with` block lasts.
+
+    `script`, `latency` and `token_delay` are those of `ScriptedModel`.
+
+    A request past `rpm`, `tpm` or `concurrency` gets a 429 with OpenAI's headers. The server allows
+    `window` seconds' worth of its rates at once. All three limits can be changed while it runs.
+
+    `faults` has an entry for each request that is within the limits: None for a good reply, an
+    HTTP status, or one of these.
+
+    - "hang_up" closes the connection without answering, and "garbage" answers with no HTTP.
+    - "stall" goes silent, "cut" breaks the connection, "truncate" ends the body properly, and
+      "error" sends an error inside the 200. Each comes halfway through the reply.
+    """
+
+    url: str
+    """The `api_base` to give a client."""
+
+    def __init__(
+        self,
+        script: Script = None,
+        *,
+        latency: float = 0.0,
+        token_delay: float = 0.0,
+        rpm: float | None = None,
+        tpm: float | None = None,
+        window: float = 1.0,
+        concurrency: int | None = None,
+        api_key: str | None = None,
+        faults: Iterable[Fault] = (),
+    ) -> None:
+        self.latency = latency
+        self.token_delay = token_delay
+        self.rpm = rpm
+        self.tpm = tpm
+        self.concurrency = concurrency
+        self.requests: list[llm.Request] = []
+        """Every request, the refused ones too."""
+        self.refused = 0
+        self.in_flight = 0
+        self.peak = 0
+        """The most requests that were in flight at once."""
+        self.connections = 0
+        self.abandoned = 0
+        """Requests whose client left before the reply was complete."""
+        self._api_key = api_key
+        self._reader = Reader(script)
+        self._faults = iter(faults)
+        self._allowances = Allowance("requests", window), Allowance("tokens", window)
+        self._seen: WeakSet[object] = WeakSet()
+        self._stack = ExitStack()
+
+    def model(self, **settings: Any) -> llm.Model:
+        """A model that talks to this server. It takes the settings of `llm.model`."""
+        if not hasattr(self, "url"):
+            raise RuntimeError("start the server first: `with ModelServer() as server:`.")
+        own = {"api_base": self.url, "api_key": self._api_key}
+        return llm.model("openai:scripted", **own | settings)
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            portal = stack.enter_context(start_blocking_portal())
+            self.url = stack.enter_context(portal.wrap_async_context_manager(self._serving()))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    @asynccontextmanager
+    async def _serving(self) -> AsyncIterator[str]:
+        app = web.Application(client_max_size=64 * 1024 * 1024)
+        app.router.add_post("/v1/chat/completions", self._handle)
+        runner = web.AppRunner(
+            app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01
+        )
+        await runner.setup()
+        try:
+            listener = socket.create_server(("127.0.0.1", 0))
+            await web.SockSite(runner, listener, backlog=4096).start()
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
+        finally:
+            await runner.cleanup()
+
+    async def _handle(self, http: web.Request) -> web.StreamResponse:
+        if http.transport not in self._seen and http.transport is not None:
+            self._seen.add(http.transport)
+            self.connections += 1
+        headers: dict[str, str] = {}
+        try:
+            body = orjson.loads(await http.read())
+            request = _wire.read_request(body)
+        except (ValueError, TypeError, LookupError) as error:
+            return _failure(llm.RequestError(f"not a chat request: {error!r}"), headers)
+        self.requests.append(request)
+        if self._api_key and http.headers.get("authorization") != f"Bearer {self._api_key}":
+            return _failure(llm.AccountError("Incorrect API key.", code="invalid_api_key"), headers)
+        if (refusal := self._admit(request, headers)) is not None:
+            self.refused += 1
+            return _failure(refusal, headers)
+
+        self.in_flight += 1
+        self.peak = max(self.peak, self.in_flight)
+        try:
+            return await self._answer(http, request, bool(body.get("stream")), headers)
+        except (asyncio.CancelledError, ConnectionError):
+            self.abandoned += 1
+            raise asyncio.CancelledError from None
+        except Exception as error:
+            return _failure(error, headers)
+        finally:
+            self.in_flight -= 1
+
+    def _admit(self, request: llm.Request, headers: dict[str, str]) -> llm.ModelError | None:
+        """The prompt's tokens count now, and the reply's once they are known."""
+        tokens = prompt_tokens(request)
+        wanted = zip(self._allowances, (1, tokens), (self.rpm, self.tpm), strict=True)
+        limits = [(allowance, amount, rate) for allowance, amount, rate in wanted if rate]
+        wait = max((allowance.wait(amount, rate) for allowance, amount, rate in limits), default=0)
+        refusal = None
+        if self.tpm and tokens > self.tpm:
+            refusal = f"Request too large: {tokens} tokens, and the limit is {self.tpm:g} a minute."
+        elif wait:
+            refusal = "Rate limit reached."
+            headers["retry-after-ms"] = str(math.ceil(wait * 1000))
+        elif self.concurrency is not None and self.in_flight >= self.concurrency:
+            refusal = "Too many concurrent requests."
+        for allowance, amount, rate in limits:
+            allowance.spend(0 if refusal else amount)
+            headers.update(allowance.headers(rate))
+        return llm.RateLimitError(refusal, code="rate_limit_exceeded") if refusal else None
+
+    async def _answer(
+        self, http: web.Request, request: llm.Request, streams: bool, headers: dict[str, str]
+    ) -> web.StreamResponse:
+        fault = next(self._faults, None)
+        if isinstance(fault, int):
+            await asyncio.sleep(self.latency)
+            raise llm.ModelError(f"Scripted fault {fault}.", status=fault)
+        if fault not in (None, *get_args(Mishap)):
+            raise ValueError(f"{fault!r} is not a fault. They are {', '.join(get_args(Mishap))}.")
+        reply = await self._reader.reply(request)
+        await asyncio.sleep(self.latency)
+        if fault in ("hang_up", "garbage"):
+            return _close(http, b"garbage\r\n\r\n" if fault == "garbage" else b"")
+
+        tokens = list(_wire.write_tokens(reply)) if streams or self.token_delay else []
+        kind = "text/event-stream" if streams else "application/json"
+        response = web.StreamResponse(headers={**headers, "content-type": kind})
+        if streams:
+            await response.prepare(http)
+        for position, token in enumerate(tokens[: (len(tokens) + 1) // 2] if fault else tokens):
+            if position and self.token_delay:
+                await asyncio.sleep(self.token_delay)
+            if streams:
+                await response.write(token)
+        if self.tpm:
+            self._allowances[1].wait(0, self.tpm)
+            self._allowances[1].spend(reply.usage.output_tokens)
+
+        ending = _wire.write_ending(reply) if streams else _wire.write_reply(reply)
+        if fault == "error":
+            ending = _wire.write_error(llm.ServerError("Scripted fault in a reply."))[1]
+            ending = _wire.event(ending) if streams else ending
+        elif fault:
+            ending = b"" if streams else ending[: len(ending) // 2]
+        await response.prepare(http)
+        await response.write(ending)
+        if fault == "stall":
+            await asyncio.Event().wait()
+        if fault == "cut":
+            _close(http, b"")
+        return response
+
+
+def _failure(error: Exception, headers: dict[str, str]) -> web.Response:
+    status, body = _wire.write_error(error)
+    headers = {**headers, **getattr(error, "headers", {})}
+    return web.Response(status=status, body=body, headers=headers, content_type="application/json")
+
+
+def _close(http: web.Request, last_words: bytes) -> web.Response:
+    if http.transport is not None:
+        http.transport.write(last_words)
+        http.transport.close()
+    return web.Response()

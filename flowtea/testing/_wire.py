@@ -1,0 +1,83 @@
+"""The server's side of the Chat Completions format."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import orjson
+
+from .. import llm
+from ..llm._messages import to_messages
+from ..llm.providers._openai_wire import write_message, write_tool_call
+from ._script import tokens_of
+
+_STATUSES = {llm.AccountError: 401, llm.RateLimitError: 429, llm.RequestError: 400}
+
+
+def read_request(body: dict[str, Any]) -> llm.Request:
+    options: Any = {key: body[key] for key in llm.Options.__annotations__ if key in body}
+    if "max_completion_tokens" in body:
+        options["max_tokens"] = body["max_completion_tokens"]
+    if isinstance(options.get("stop"), str):
+        options["stop"] = [options["stop"]]
+    known = {*options, "messages", "model", "stream", "stream_options", "max_completion_tokens"}
+    if extra := {key: value for key, value in body.items() if key not in known}:
+        options["extra_body"] = extra
+    return llm.Request(to_messages(body["messages"]), options)
+
+
+def write_reply(reply: llm.Reply) -> bytes:
+    message = write_message(llm.Message("assistant", reply.content, reply.tool_calls))
+    if reply.reasoning:
+        message["reasoning"] = reply.reasoning
+    choice = {"index": 0, "message": message, "finish_reason": reply.finish_reason}
+    return _envelope(reply, "chat.completion", choices=[choice], usage=_usage(reply))
+
+
+def write_tokens(reply: llm.Reply) -> Iterator[bytes]:
+    for field, text in (("reasoning", reply.reasoning), ("content", reply.content)):
+        for token in tokens_of(text):
+            yield _delta(reply, {field: token})
+    for index, call in enumerate(reply.tool_calls):
+        yield _delta(reply, {"tool_calls": [{"index": index, **write_tool_call(call)}]})
+
+
+def write_ending(reply: llm.Reply) -> bytes:
+    usage = _envelope(reply, "chat.completion.chunk", choices=[], usage=_usage(reply))
+    return _delta(reply, {}, reply.finish_reason) + event(usage) + event(b"[DONE]")
+
+
+def write_error(error: Exception) -> tuple[int, bytes]:
+    if not isinstance(error, llm.ModelError):
+        error = llm.ServerError(f"the script failed: {error!r}")
+    implied = (status for kind, status in _STATUSES.items() if isinstance(error, kind))
+    too_long = "context_length_exceeded" if isinstance(error, llm.ContextLengthError) else None
+    detail = {"message": error.message, "code": error.code or too_long}
+    return error.status or next(implied, 500), orjson.dumps({"error": detail})
+
+
+def event(data: bytes) -> bytes:
+    return b"data: %b\n\n" % data
+
+
+def _delta(reply: llm.Reply, delta: dict[str, Any], reason: str | None = None) -> bytes:
+    choice = {"index": 0, "delta": delta, "finish_reason": reason}
+    return event(_envelope(reply, "chat.completion.chunk", choices=[choice]))
+
+
+def _envelope(reply: llm.Reply, kind: str, **fields: Any) -> bytes:
+    return orjson.dumps(
+        {"id": reply.id, "object": kind, "created": 0, "model": reply.model, **fields}
+    )
+
+
+def _usage(reply: llm.Reply) -> dict[str, Any]:
+    usage = reply.usage
+    return {
+        "prompt_tokens": usage.input_tokens,
+        "completion_tokens": usage.output_tokens,
+        "total_tokens": usage.total_tokens,
+        "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
+        "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+    }

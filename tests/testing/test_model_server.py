@@ -1,0 +1,65 @@
+import httpx
+import pytest
+
+import flowtea as ft
+from flowtea import llm
+from flowtea.testing import ModelServer, ScriptedModel
+
+
+@pytest.mark.parametrize("node", [llm.call, llm.stream])
+def test_a_script_gives_the_same_behind_the_socket_as_in_the_process(node):
+    script = [
+        "é 你好\n",
+        llm.Reply("So", (llm.ToolCall("1", "f", {"x": 1}),), "tool_calls", reasoning="Hm"),
+    ]
+    local = ScriptedModel(script, max_tokens=9, extra_body={"a": 1})
+    with ModelServer(script) as server:
+        served = server.model(max_tokens=9, extra_body={"a": 1})
+        assert ft.run(node(served), ["a", "b"]) == ft.run(node(local), ["a", "b"])
+    assert server.requests == local.requests
+    assert server.connections == 1
+
+
+def post(server, content="hi", **headers):
+    body = {"model": "m", "messages": [{"role": "user", "content": content}]}
+    return httpx.post(f"{server.url}/chat/completions", json=body, headers=headers, trust_env=False)
+
+
+def test_requests_past_the_rate_are_refused_with_openais_headers():
+    with ModelServer(rpm=2, window=60) as server:
+        first, _, third = (post(server) for _ in range(3))
+        server.rpm = None
+        assert post(server).status_code == 200
+    assert (first.status_code, third.status_code, server.refused) == (200, 429, 1)
+    assert first.headers["x-ratelimit-limit-requests"] == "2"
+    assert first.headers["x-ratelimit-remaining-requests"] == "1"
+    assert 20_000 < int(third.headers["retry-after-ms"]) <= 30_000
+
+
+def test_the_prompts_tokens_and_the_replys_both_count():
+    with ModelServer(tpm=10, window=60) as server:
+        assert "Request too large" in post(server, "word " * 11).text
+        assert [post(server, "a b c d").status_code for _ in range(2)] == [200, 429]
+
+
+def test_requests_past_the_concurrency_are_refused():
+    with ModelServer(concurrency=2, latency=1) as server:
+        outcomes = ft.run(ft.attempt(llm.call(server.model()), concurrency=5), ["hi"] * 5)
+    assert (sum(outcome.ok for outcome in outcomes), server.peak, server.refused) == (2, 2, 3)
+
+
+def test_a_key_is_checked():
+    with ModelServer(api_key="right") as server:
+        assert post(server, authorization="Bearer wrong").status_code == 401
+        assert ft.run(llm.call(server.model()), ["hi"])[0].content == "hi"
+
+
+@pytest.mark.parametrize("kind", [llm.ContextLengthError, llm.AccountError, llm.RateLimitError])
+def test_a_scripted_error_crosses_the_socket(kind):
+    with ModelServer(kind("No.")) as server, pytest.raises(kind, match=r"No\."):
+        ft.run(llm.call(server.model()), ["hi"])
+
+
+def test_a_misspelt_fault_is_explained():
+    with ModelServer(faults=["cutt"]) as server:
+        assert "'cutt' is not a fault" in post(server).text
