@@ -10,7 +10,7 @@ from . import _operators
 from ._bodies import AttemptTail, CopyTail, Outcome, Tagged, TaggingTail
 from ._errors import WiringError
 from ._node import Batching, Keeping, Node, Passing, require_node
-from .checks import require_count, require_number
+from .checks import require_count, require_seconds
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -105,7 +105,7 @@ def take(count: int) -> Passing:
 def batch(size: int, timeout: float | None = None) -> Batching:
     """Group items into lists of `size`, or of as many as came within `timeout` of the first."""
     require_count("size", size)
-    require_number("timeout", timeout, zero=True)
+    require_seconds("timeout", timeout, zero=True)
     return _operators.Batch(size, timeout)
 
 

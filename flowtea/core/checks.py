@@ -14,10 +14,14 @@ def require_number(name: str, value: object, *, zero: bool = False) -> None:
     """For a setting that is a positive number or None."""
     if value is None:
         return
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Real)
-        or not (value > 0 or (zero and value == 0))
-    ):
+    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else -1
+    if not (number > 0 or (zero and number == 0)):
         least = "of 0 or more" if zero else "above 0"
         raise ValueError(f"`{name}` must be a number {least}, not {value!r}.")
+
+
+def require_seconds(name: str, value: object, *, zero: bool = False) -> None:
+    try:
+        require_number(name, value, zero=zero)
+    except ValueError:
+        raise ValueError(f"`{name}` must be None or a number of seconds, not {value!r}.") from None

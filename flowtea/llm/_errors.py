@@ -43,7 +43,8 @@ class ModelError(Exception):
             self.retryable = retryable
 
     def __str__(self) -> str:
-        where = " ".join(filter(None, [self.model, self.status and f"(HTTP {self.status})"]))
+        status = f" (HTTP {self.status})" if self.status else ""
+        where = f"{self.model or ''}{status}".strip()
         return f"{where}: {self.message}" if where else self.message
 
 

@@ -65,8 +65,9 @@ class Model:
         """Send one request and return the whole reply."""
         reply = await self._provider.call(self._request(prompt, options))
         if events.observed():
-            for chunk in (*reply.tool_calls, reply):
-                _report(chunk)
+            for call in reply.tool_calls:
+                _report(call)
+            _report(reply)
         return reply
 
     def stream(self, prompt: Prompt, **options: Unpack[Options]) -> AsyncGenerator[Chunk]:

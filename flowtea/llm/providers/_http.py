@@ -13,7 +13,7 @@ import httpx
 import orjson
 
 from ... import net
-from ...core.checks import require_number
+from ...core.checks import require_seconds
 from .._chunks import Chunk, Reply, chunks_of
 from .._errors import AccountError, ModelError, NetworkError, RequestError, ServerError
 from ._failures import failure
@@ -55,7 +55,7 @@ class Endpoint:
         client: httpx.AsyncClient | None,
         advise: Callable[[ModelError], str | None] = lambda error: None,
     ) -> None:
-        require_number("timeout", timeout)
+        require_seconds("timeout", timeout)
         if client is not None and not isinstance(client, httpx.AsyncClient):
             raise TypeError(f"`client` must be an httpx.AsyncClient, not {type(client).__name__}.")
         for name, value in headers.items():

@@ -9,10 +9,11 @@ from typing import Any
 import gguf
 import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
 import numpy as np
-from huggingface_hub.utils.tqdm import tqdm
+from huggingface_hub.utils.tqdm import tqdm as _tqdm
 from safetensors import safe_open
 
 Json = dict[str, Any]
+tqdm: Any = _tqdm  # the hub's own bar, which obeys its settings
 
 SETTINGS = ("config.json", "tokenizer.json", "tokenizer_config.json")
 

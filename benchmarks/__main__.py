@@ -1,0 +1,24 @@
+"""Measure flowtea beside its peers: python -m benchmarks [--rounds N] [NAME ...]"""
+
+import argparse
+import os
+import platform
+
+os.environ["LANGSMITH_TRACING"] = "false"
+
+from . import engine, fan_out, footprint
+
+BENCHMARKS = {**engine.BENCHMARKS, **fan_out.BENCHMARKS, **footprint.BENCHMARKS}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+parser.add_argument("--rounds", type=int, default=7)
+arguments = parser.parse_args()
+if unknown := set(arguments.names) - set(BENCHMARKS):
+    parser.error(f"no benchmark is called {', '.join(unknown)}")
+
+print(f"Python {platform.python_version()}, {os.cpu_count()} cores, {arguments.rounds} rounds\n")
+print("| Work | flowtea | Beside | Result | Target | |\n|---|---|---|---|---|---|")
+for name in arguments.names or BENCHMARKS:
+    for row in BENCHMARKS[name](arguments.rounds):
+        print(f"| {' | '.join(row[:-1])} | {'met' if row.met else 'MISSED'} |", flush=True)

@@ -1,0 +1,54 @@
+"""Machines drift, so contenders take turns, and a result is the median of the rounds' ratios."""
+
+import asyncio
+import gc
+from statistics import median
+from time import perf_counter
+from typing import NamedTuple
+
+
+class Row(NamedTuple):
+    work: str
+    ours: str
+    beside: str
+    result: str
+    target: str
+    met: bool
+
+
+def in_turns(rounds, *contenders):
+    """Each contender's figures, after a round of warming up. Who goes first rotates."""
+    figures = [[] for _ in contenders]
+    for turn in range(rounds + 1):
+        for offset in range(len(contenders)):
+            who = (turn + offset) % len(contenders)
+            gc.collect()
+            figures[who].append(contenders[who]())
+    return [own[1:] for own in figures]
+
+
+def rate(work):
+    """`work` is an async function that returns how many things it did."""
+
+    async def timed():
+        began = perf_counter()
+        return await work() / (perf_counter() - began)
+
+    return lambda: asyncio.run(timed())
+
+
+def ratio(ours, theirs):
+    return median(a / b for a, b in zip(ours, theirs, strict=True))
+
+
+def race(work, rounds, ours, peers):
+    """`peers` maps a name to its work and to the ratio that flowtea should reach."""
+    own, *others = in_turns(rounds, rate(ours), *(rate(peer) for peer, _ in peers.values()))
+    for (name, (_, target)), theirs in zip(peers.items(), others, strict=True):
+        times = ratio(own, theirs)
+        beside = f"{name}, {per_second(theirs)}"
+        yield Row(work, per_second(own), beside, f"{times:.2f} ×", f"{target} ×", times >= target)
+
+
+def per_second(figures):
+    return f"{float(f'{median(figures):.3g}'):,.0f}/s"
