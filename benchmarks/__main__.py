@@ -9,6 +9,7 @@ os.environ["LANGSMITH_TRACING"] = "false"
 from . import engine, fan_out, footprint
 
 BENCHMARKS = {**engine.BENCHMARKS, **fan_out.BENCHMARKS, **footprint.BENCHMARKS}
+VERDICTS = {True: "met", False: "MISSED", None: ""}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
@@ -21,4 +22,4 @@ print(f"Python {platform.python_version()}, {os.cpu_count()} cores, {arguments.r
 print("| Work | flowtea | Beside | Result | Target | |\n|---|---|---|---|---|---|")
 for name in arguments.names or BENCHMARKS:
     for row in BENCHMARKS[name](arguments.rounds):
-        print(f"| {' | '.join(row[:-1])} | {'met' if row.met else 'MISSED'} |", flush=True)
+        print(f"| {' | '.join(row[:-1])} | {VERDICTS[row.met]} |", flush=True)

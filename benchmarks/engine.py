@@ -1,6 +1,7 @@
 """What the engine itself costs, on work that takes next to no time."""
 
 import asyncio
+from functools import partial
 from statistics import median
 from time import perf_counter
 from typing import TypedDict
@@ -9,7 +10,7 @@ from streamable import stream
 
 import flowtea as ft
 
-from .measure import Row, race
+from .measure import Row, here, race
 
 
 def increment(n):
@@ -29,7 +30,7 @@ def reading(node, size):
         async with node.open(range(size)) as run:
             return await count(run, size)
 
-    return work
+    return here(work)
 
 
 def maps(rounds, size=300_000):
@@ -38,38 +39,47 @@ def maps(rounds, size=300_000):
     def peer():
         return count(stream(range(size)).map(increment).map(increment).map(increment), size)
 
-    return race("three plain maps", rounds, reading(flow, size), {"streamable": (peer, 1.0)})
+    return race("three plain maps", rounds, reading(flow, size), {"streamable": (here(peer), 1.0)})
 
 
-@ft.node
 async def incrementing(numbers):
     async for n in numbers:
         yield n + 1
 
 
 def generators(rounds, size=100_000):
-    async def queues():
-        async def feed(out):
-            for n in range(size):
-                await out.put(n)
-            await out.put(None)
+    async def feed(out):
+        for n in range(size):
+            await out.put(n)
+        await out.put(None)
 
-        async def stage(source, out):
-            while (n := await source.get()) is not None:
-                await out.put(n + 1)
-            await out.put(None)
+    async def read(queue):
+        while (n := await queue.get()) is not None:
+            yield n
 
+    async def same_generator(source, out):
+        async for n in incrementing(read(source)):
+            await out.put(n)
+        await out.put(None)
+
+    async def bare_loop(source, out):
+        while (n := await source.get()) is not None:
+            await out.put(n + 1)
+        await out.put(None)
+
+    async def on_queues(stage):
         a, b, c, d = (asyncio.Queue(64) for _ in range(4))
-        seen = 0
         async with asyncio.TaskGroup() as group:
             for task in (feed(a), stage(a, b), stage(b, c), stage(c, d)):
                 group.create_task(task)
-            while await d.get() is not None:
-                seen += 1
-        return seen
+            return await count(read(d), size)
 
-    ours = reading(incrementing | incrementing | incrementing, size)
-    return race("three async generator nodes", rounds, ours, {"`asyncio.Queue`": (queues, 2)})
+    node = ft.node(incrementing)
+    peers = {
+        "the same on `asyncio.Queue`": (here(partial(on_queues, same_generator)), 2),
+        "bare loops on `asyncio.Queue`": (here(partial(on_queues, bare_loop)), None),
+    }
+    return race("three async generator nodes", rounds, reading(node | node | node, size), peers)
 
 
 def concurrent(rounds, size=50_000):
@@ -81,7 +91,7 @@ def concurrent(rounds, size=50_000):
         return count(stream(range(size)).map(step, concurrency=64), size)
 
     ours = reading(ft.map(step, concurrency=64), size)
-    return race("concurrent map at 64", rounds, ours, {"streamable": (peer, 1.0)})
+    return race("concurrent map at 64", rounds, ours, {"streamable": (here(peer), 1.0)})
 
 
 class State(TypedDict):
@@ -107,7 +117,7 @@ def laps(rounds):
         async def work():
             return (await loop.call({"n": 0}))["n"]
 
-        return work
+        return here(work)
 
     def peer(size=1000):
         # Async functions throughout: LangGraph would send plain ones to a thread.
@@ -120,7 +130,7 @@ def laps(rounds):
         async def work():
             return (await loop.ainvoke({"n": 0}, {"recursion_limit": size + 1}))["n"]
 
-        return work
+        return here(work)
 
     for kind, fn in (("a plain", step), ("an async", async_step)):
         yield from race(

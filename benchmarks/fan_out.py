@@ -10,7 +10,7 @@ import flowtea as ft
 from flowtea import llm
 
 from . import server
-from .measure import race
+from .measure import apart, race
 
 IN_FLIGHT = 1000
 MESSAGES = [{"role": "user", "content": "Say a hundred words."}]
@@ -33,13 +33,30 @@ async def by_hand(size, request):
     return size
 
 
-def with_aiohttp(url, size, read, **fields):
+async def read_whole(response):
+    return orjson.loads(await response.read())["choices"][0]["message"]["content"].count(" ")
+
+
+async def read_stream(response):
+    # Splitting whole reads is much faster than aiohttp's own iteration over lines.
+    words, rest = 0, b""
+    async for data in response.content.iter_any():
+        *events, rest = (rest + data).split(b"\n\n")
+        for event in events:
+            if event != b"data: [DONE]":
+                choices = orjson.loads(event[6:])["choices"]
+                if choices and choices[0]["delta"].get("content"):
+                    words += 1
+    return words
+
+
+def with_aiohttp(url, size, streamed):
     async def work():
         async def request():
-            body = orjson.dumps({"model": "m", "messages": MESSAGES, **fields})
+            body = orjson.dumps({"model": "m", "messages": MESSAGES, "stream": streamed})
             async with session.post(f"{url}/chat/completions", data=body) as response:
                 response.raise_for_status()
-                return await read(response)
+                return await (read_stream if streamed else read_whole)(response)
 
         headers = {"authorization": "Bearer key", "content-type": "application/json"}
         connector = aiohttp.TCPConnector(limit=IN_FLIGHT)
@@ -49,13 +66,20 @@ def with_aiohttp(url, size, read, **fields):
     return work
 
 
-def with_sdk(url, size, read, **fields):
+def with_sdk(url, size, streamed):
     import openai
 
     async def work():
         async def request():
             create = client.chat.completions.create
-            return await read(await create(model="m", messages=MESSAGES, **fields))
+            answer = await create(model="m", messages=MESSAGES, stream=streamed)
+            if not streamed:
+                return answer.choices[0].message.content.count(" ")
+            words = 0
+            async for chunk in answer:
+                if chunk.choices and chunk.choices[0].delta.content:
+                    words += 1
+            return words
 
         http = openai.DefaultAioHttpClient()
         async with openai.AsyncOpenAI(base_url=url, api_key="key", http_client=http) as client:
@@ -90,46 +114,21 @@ def streaming(url, size):
 
 
 def calls(rounds, size=15_000):
-    async def read(response):
-        return orjson.loads(await response.read())["choices"][0]["message"]["content"].count(" ")
-
-    async def read_sdk(completion):
-        return completion.choices[0].message.content.count(" ")
-
     with server.running() as url:
         peers = {
-            "aiohttp by hand": (with_aiohttp(url, size, read), 0.7),
-            "openai SDK": (with_sdk(url, size // 3, read_sdk), 3.5),
+            "aiohttp by hand": (apart(with_aiohttp, url, size, False), 0.7),
+            "openai SDK": (apart(with_sdk, url, size // 3, False), 3.5),
         }
-        yield from race("`llm.call`, 1,000 in flight", rounds, calling(url, size), peers)
+        yield from race("`llm.call`, 1,000 in flight", rounds, apart(calling, url, size), peers)
 
 
-def streams(rounds, size=5000):
-    async def read(response):
-        # Splitting whole reads is much faster than aiohttp's own iteration over lines.
-        words, rest = 0, b""
-        async for data in response.content.iter_any():
-            *events, rest = (rest + data).split(b"\n\n")
-            for event in events:
-                if event != b"data: [DONE]":
-                    choices = orjson.loads(event[6:])["choices"]
-                    if choices and choices[0]["delta"].get("content"):
-                        words += 1
-        return words
-
-    async def read_sdk(chunks):
-        words = 0
-        async for chunk in chunks:
-            if chunk.choices and chunk.choices[0].delta.content:
-                words += 1
-        return words
-
+def streams(rounds, size=6000):
     with server.running() as url:
         peers = {
-            "aiohttp by hand": (with_aiohttp(url, size, read, stream=True), 0.55),
-            "openai SDK": (with_sdk(url, size * 2 // 5, read_sdk, stream=True), 3.5),
+            "aiohttp by hand": (apart(with_aiohttp, url, size, True), 0.55),
+            "openai SDK": (apart(with_sdk, url, size // 3, True), 3.5),
         }
-        yield from race("1,000 streams of 100 chunks", rounds, streaming(url, size), peers)
+        yield from race("1,000 streams of 100 chunks", rounds, apart(streaming, url, size), peers)
 
 
 BENCHMARKS = {"calls": calls, "streams": streams}

@@ -2,6 +2,9 @@
 
 import asyncio
 import gc
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 from statistics import median
 from time import perf_counter
 from typing import NamedTuple
@@ -13,7 +16,7 @@ class Row(NamedTuple):
     beside: str
     result: str
     target: str
-    met: bool
+    met: bool | None
 
 
 def in_turns(rounds, *contenders):
@@ -34,7 +37,25 @@ def rate(work):
         began = perf_counter()
         return await work() / (perf_counter() - began)
 
-    return lambda: asyncio.run(timed())
+    return asyncio.run(timed())
+
+
+def here(work):
+    return partial(rate, work)
+
+
+def apart(prepare, *arguments):
+    """In a fresh process, so that nobody's garbage collector walks another library's objects."""
+
+    def figure():
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            return pool.submit(_prepared_rate, prepare, arguments).result()
+
+    return figure
+
+
+def _prepared_rate(prepare, arguments):
+    return rate(prepare(*arguments))
 
 
 def ratio(ours, theirs):
@@ -42,12 +63,13 @@ def ratio(ours, theirs):
 
 
 def race(work, rounds, ours, peers):
-    """`peers` maps a name to its work and to the ratio that flowtea should reach."""
-    own, *others = in_turns(rounds, rate(ours), *(rate(peer) for peer, _ in peers.values()))
+    """`peers` maps a name to its contender and to the ratio that flowtea should reach."""
+    own, *others = in_turns(rounds, ours, *(peer for peer, _ in peers.values()))
     for (name, (_, target)), theirs in zip(peers.items(), others, strict=True):
         times = ratio(own, theirs)
         beside = f"{name}, {per_second(theirs)}"
-        yield Row(work, per_second(own), beside, f"{times:.2f} ×", f"{target} ×", times >= target)
+        goal = ("", None) if target is None else (f"{target} ×", times >= target)
+        yield Row(work, per_second(own), beside, f"{times:.2f} ×", *goal)
 
 
 def per_second(figures):

@@ -21,6 +21,8 @@ from .events import logger
 A_co = TypeVar("A_co", covariant=True)
 B_co = TypeVar("B_co", covariant=True)
 
+_new_tuple = tuple.__new__
+
 
 class Tagged(NamedTuple, Generic[A_co, B_co]):
     """An output of `ft.tagged`, with the input that it came from and that input's position."""
@@ -77,7 +79,8 @@ def iterating(fn: Callable[[Any], Any]) -> Body:
         if isawaitable(source):
             owned.body = source
             source = await source
-        await pump(job.stage, owned, source, job)
+        alone = job.stage.concurrency == 1 and job.trip is None  # then the job adds nothing
+        await pump(job.stage, owned, source, job.stage.out if alone else job)
         return NOTHING
 
     return body
@@ -138,7 +141,7 @@ class TaggingTail(CopyTail):
         job = self.job
         self._outer_meter.items += 1
         # Once per token, so skip the Python-level constructor.
-        return job.put(tuple.__new__(Tagged, (job.index, job.item, item)))
+        return job.put(_new_tuple(Tagged, (job.index, job.item, item)))
 
 
 class AttemptTail(CopyTail):

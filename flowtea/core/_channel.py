@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import heapq
+import types
 from collections import deque
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Generator
 from time import monotonic
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar, final
 
 from . import events
+from ._scope import Scope
 from ._stage import Stage
 
 T = TypeVar("T")
@@ -49,13 +51,18 @@ class Channel(Generic[T]):
             return None
         return self._wait(capacity, reader)
 
-    async def _wait(self, capacity: int, reader: Stage) -> None:
-        runtime = reader.scope.runtime
+    @types.coroutine
+    def _wait(self, capacity: int, reader: Stage) -> Generator[Any, None, None]:
+        runtime, began = reader.scope.runtime, monotonic()
+        if not self.producers:
+            # A reader that keeps up empties the queue in one turn, and a bare turn is cheap.
+            yield
+            if len(self.items) < capacity:
+                return
         future = runtime.loop.create_future()
         turn = self._taken + len(self.items) - capacity + 1
         heapq.heappush(self.producers, (turn, id(future), future))
-        began = monotonic()
-        await runtime.wait(future, reader)
+        yield from runtime.wait(future, reader)
         if runtime.observed:
             events.emit("wait", reason="backpressure", seconds=monotonic() - began)
 
@@ -65,63 +72,70 @@ class Channel(Generic[T]):
             wake(self.producers.pop()[2])
 
 
+class Reader(Protocol):
+    """The stage that an inbox belongs to."""
+
+    scope: Scope
+
+    def suspend(self, arrival: asyncio.Future[None] | None) -> Awaitable[None]:
+        """Wait for the next item or, when there is one already, for the task's next turn."""
+
+    async def finish(self) -> None:
+        """Raise if the input did not really end."""
+
+
+@final  # with one class at every call site, the interpreter's caches stay warm
 class Inbox(Channel[Any]):
     """A channel read with `async for`. A cancelled read loses no item."""
 
-    __slots__ = ("_runtime", "ended", "readers")
+    __slots__ = ("_reader", "_runtime", "ended", "iterated", "readers")
 
-    def __init__(self, reader: Stage) -> None:
+    def __init__(self, reader: Reader) -> None:
         super().__init__()
+        self._reader = reader
         self._runtime = reader.scope.runtime
         self.readers: list[asyncio.Future[None]] = []
-        self.ended = False
+        self.ended = self.iterated = False
 
     def put(self, item: Any) -> int:
         if self.ended:
             return 0
         self.items.append(item)
         if self.readers:
-            self._wake_readers()
+            self.wake_readers()
         return len(self.items)
 
     def end(self) -> None:
         self.ended = True
-        self._wake_readers()
+        self.wake_readers()
 
-    def _wake_readers(self) -> None:
+    def wake_readers(self) -> None:
         for future in self.readers:
             wake(future)
         self.readers.clear()
 
     def __aiter__(self) -> Self:
+        self.iterated = True
         return self
 
     async def __anext__(self) -> Any:
-        items = self.items
-        if not items or monotonic() > self._runtime.deadline:
+        if not self.items or monotonic() > self._runtime.deadline:
             await self._ready()
         if self.producers:
             self.advance()
-        return items.popleft()
+        return self.items.popleft()
 
     async def _ready(self) -> None:
         if self.items:
-            await self.suspend(None)
+            await self._reader.suspend(None)
         while not self.items:
             if self.ended:
-                await self.finish()
+                await self._reader.finish()
                 raise StopAsyncIteration
             future = self._runtime.loop.create_future()
             self.readers.append(future)
             try:
-                await self.suspend(future)
+                await self._reader.suspend(future)
             finally:
                 if future in self.readers:
                     self.readers.remove(future)
-
-    async def suspend(self, arrival: asyncio.Future[None] | None) -> None:
-        """Wait for the next item or, when there is one already, for the task's next turn."""
-        await (self._runtime.breathe() if arrival is None else arrival)
-
-    async def finish(self) -> None:
-        """Raise if the input did not really end."""

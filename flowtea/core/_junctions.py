@@ -114,12 +114,12 @@ class Route(_Fork):
         return branch.put(item)
 
     def _choose(self, item: Any) -> _Branch:
-        key, sampler, context = self._key, self._sampler, self.scope.context.copy()
+        key, sampler = self._key, self._sampler
         if sampler.skip:
             sampler.skip -= 1
-            name = context.run(key.fn, item)
         else:
-            name = context.run(key.timed, item, sampler.sample(self.scope))
+            [key] = sampler.sample(self.scope)
+        name = self.scope.context.copy().run(key.fn, item)
         if type(name) is not bool and isawaitable(name):
             if isinstance(name, CoroutineType):
                 name.close()

@@ -226,7 +226,7 @@ def prepare_in_series(nodes: Iterable[Node[Any, Any]], meters: Meters) -> Start:
 
 
 def fuse(steps: Sequence[Step]) -> Start:
-    sampler = Sampler()
+    sampler = Sampler(steps)
     return lambda scope, out: Steps(scope, out, steps, sampler)
 
 

@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Generator, Iterable
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    Awaitable,
+    Callable,
+    Generator,
+    Iterable,
+    Sized,
+)
 from time import monotonic
 from typing import Any, Protocol
 
 from ._cancel import Owned
-from ._stage import CAPACITY, Active
+from ._channel import Inbox
+from ._stage import Active
 
 
 class Outlet(Protocol):
+    @property
+    def direct(self) -> Inbox | None: ...
     def put(self, item: Any) -> int: ...
+    def appetite(self) -> int: ...
     def room(self, capacity: int) -> Awaitable[None] | None: ...
 
 
@@ -28,13 +40,26 @@ def pump(stage: Active, owned: Owned, source: object, out: Outlet) -> Awaitable[
     )
 
 
+def _intake(out: Outlet) -> tuple[Callable[[Any], int | None], Sized, Sized]:
+    """How to put an item, the queue if that returns no length, and the readers waiting for it."""
+    if (inbox := out.direct) is None:
+        return out.put, (), ()
+    return inbox.items.append, inbox.items, inbox.readers  # a call less on every item
+
+
 async def _pump_sync(stage: Active, source: Iterable[Any], out: Outlet) -> None:
-    put, meter, runtime = out.put, stage.meter, stage.runtime
+    (put, queue, readers), meter, runtime = _intake(out), stage.meter, stage.runtime
+    capacity = out.appetite()
     items = iter(source)
     try:
         for item in items:
             meter.items += 1
-            if put(item) >= CAPACITY or stage.stopped or monotonic() > runtime.deadline:
+            if (
+                (put(item) or len(queue)) >= capacity
+                or readers
+                or stage.stopped
+                or monotonic() > runtime.deadline
+            ):
                 await _pause(stage, out)
     finally:
         if isinstance(items, Generator):
@@ -42,12 +67,18 @@ async def _pump_sync(stage: Active, source: Iterable[Any], out: Outlet) -> None:
 
 
 async def _pump_async(stage: Active, owned: Owned, source: AsyncIterable[Any], out: Outlet) -> None:
-    put, meter, runtime = out.put, stage.meter, stage.runtime
+    (put, queue, readers), meter, runtime = _intake(out), stage.meter, stage.runtime
+    capacity = out.appetite()
     items = owned.body = aiter(source)
     try:
         async for item in items:
             meter.items += 1
-            while put(item) >= CAPACITY or stage.stopped or monotonic() > runtime.deadline:
+            while (
+                (put(item) or len(queue)) >= capacity
+                or readers
+                or stage.stopped
+                or monotonic() > runtime.deadline
+            ):
                 try:
                     await _pause(stage, out)
                     break
@@ -71,11 +102,16 @@ async def _pump_async(stage: Active, owned: Owned, source: AsyncIterable[Any], o
 
 
 async def _pause(stage: Active, out: Outlet) -> None:
-    stage.meter.pause()
-    try:
-        if not stage.stopped:
-            await (out.room(CAPACITY) or stage.runtime.breathe())
-        if stage.stopped:
-            raise asyncio.CancelledError
-    finally:
-        stage.meter.resume()
+    if out.direct is not None:
+        out.direct.wake_readers()
+    if not stage.stopped:
+        wait = out.room(out.appetite())
+        if wait is None and monotonic() <= stage.runtime.deadline:
+            return
+        stage.meter.pause()
+        try:
+            await (wait or stage.runtime.breathe())
+        finally:
+            stage.meter.resume()
+    if stage.stopped:
+        raise asyncio.CancelledError

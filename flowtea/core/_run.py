@@ -68,14 +68,14 @@ class Run(Generic[B_co]):
     ) -> None:
         assert self._output is not None
         scope = self._output.scope
-        self._output.inbox.clear()
-        self._output.inbox.left = True
+        self._output.left = True
         try:
             await scope.aclose()
         except BaseException as interruption:
             error = interruption
             raise
         finally:
+            self._output.inbox.clear()
             scope.runtime.close()
             failure = scope.take_failure()
             if failure is not None and error is not None:
@@ -121,7 +121,9 @@ class _Output(Stage):
 
     def __init__(self, scope: Scope) -> None:
         super().__init__(scope)
-        self.inbox = _Outputs(self)
+        self.inbox = self.direct = Inbox(self)
+        self.left = False
+        self._failure: BaseException | None = None
         self.forward_to(self.inbox.put)
 
     def room(self, capacity: int) -> Awaitable[None] | None:
@@ -137,6 +139,18 @@ class _Output(Stage):
     def blockers(self) -> Iterable[Stage | None]:
         return [None]
 
+    def suspend(self, arrival: asyncio.Future[None] | None) -> Awaitable[None]:
+        return arrival or self.scope.runtime.breathe()
+
+    async def finish(self) -> None:
+        if self.left:
+            raise FlowError("the run's `async with` block has been left. Read it inside the block.")
+        # Clean-up can fail too, so the verdict waits for it.
+        await self.scope.aclose()
+        self._failure = self.scope.take_failure() or self._failure
+        if self._failure is not None:
+            raise self._failure
+
 
 class _Sink(_Output):
     """Hands each output to a function, for callers that only wait for the end."""
@@ -148,29 +162,11 @@ class _Sink(_Output):
             consume(item)
             return 0
 
+        self.direct = None
         self.forward_to(put)
 
     def room(self, capacity: int) -> None:
         return None
-
-
-class _Outputs(Inbox):
-    __slots__ = ("_failure", "_scope", "left")
-
-    def __init__(self, stage: _Output) -> None:
-        super().__init__(stage)
-        self._scope = stage.scope
-        self._failure: BaseException | None = None
-        self.left = False
-
-    async def finish(self) -> None:
-        if self.left:
-            raise FlowError("the run's `async with` block has been left. Read it inside the block.")
-        # Clean-up can fail too, so the verdict waits for it.
-        await self._scope.aclose()
-        self._failure = self._scope.take_failure() or self._failure
-        if self._failure is not None:
-            raise self._failure
 
 
 async def wait_for_end(run: Run[Any]) -> None:

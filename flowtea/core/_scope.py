@@ -39,16 +39,21 @@ class Runtime:
         self.deadline = monotonic() + _SLICE
         self.waits: dict[asyncio.Task[Any] | None, Wait] = {}
         self._yielding = 0
+        self._holder: asyncio.Task[Any] | None = None
 
     async def breathe(self) -> None:
         """Let other tasks run. Every loop in the engine calls this once `deadline` has passed."""
-        self._yielding += 1
+        task = asyncio.current_task(self.loop)
+        # A task that has only just woken finds another's slice used up, and starts its own.
+        if self._holder is task:
+            self._yielding += 1
+            try:
+                await asyncio.sleep(0)
+            finally:
+                self._yielding -= 1
+        self._holder = task
         # Busy tasks split the slice, so that a turn of the loop stays short when there are many.
-        self.deadline = monotonic() + max(_SLICE / self._yielding, _SHORTEST_SLICE)
-        try:
-            await asyncio.sleep(0)
-        finally:
-            self._yielding -= 1
+        self.deadline = monotonic() + max(_SLICE / (self._yielding + 1), _SHORTEST_SLICE)
 
     async def wait(self, future: asyncio.Future[None], stage: Stage, doubt: float = 0.0) -> None:
         """Await a future that only progress in `stage` can resolve, on record for stall checks."""

@@ -16,13 +16,16 @@ import asyncio
 import sys
 from collections.abc import Awaitable, Callable, Iterable
 from contextvars import Context
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ._cancel import Owned
 from ._scope import Scope
 from ._stats import Meter
 
-CAPACITY = 64
+if TYPE_CHECKING:
+    from ._channel import Inbox
+
+CAPACITY = 128
 """How many items an edge holds, unless `ft.buffer` says otherwise."""
 
 FULL = sys.maxsize
@@ -34,6 +37,8 @@ class Stage:
 
     out: Stage
     meter: Meter
+    direct: Inbox | None = None
+    """The inbox, if putting an item does nothing but add it there."""
 
     def __init__(self, scope: Scope, out: Stage | None = None) -> None:
         self.scope = scope
@@ -56,6 +61,10 @@ class Stage:
     def forward_to(self, put: Callable[[Any], int]) -> None:
         """Have producers call `put` in this stage's place, which saves a call on every item."""
         self.put = put  # type: ignore[method-assign, assignment]
+
+    def appetite(self) -> int:
+        """The capacity that a producer with no reason of its own should choose."""
+        return CAPACITY
 
     def room(self, capacity: int) -> Awaitable[None] | None:
         """What to await until fewer than `capacity` of the items put so far are unread, if any."""

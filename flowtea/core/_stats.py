@@ -37,11 +37,9 @@ class Meter:
         self._running += 1
         self.seconds -= monotonic()
 
-    def pause(self) -> float:
-        now = monotonic()
+    def pause(self) -> None:
         self._running -= 1
-        self.seconds += now
-        return now
+        self.seconds += monotonic()
 
     def read(self, queued: int) -> NodeStats:
         seconds = self.seconds + self._running * monotonic()

@@ -15,50 +15,55 @@ from ._stage import Stage
 from ._stats import Meter
 from ._workers import Workers
 
-_SAMPLE_EVERY = 64
+_SAMPLE_EVERY = 256
 
 
 class Step:
     """A plain function's place in a run."""
 
-    __slots__ = ("filters", "fn", "meter", "plain_type")
+    __slots__ = ("filters", "fn", "meter", "passes")
 
     def __init__(self, fn: Callable[[Any], Any], meter: Meter, *, filters: bool) -> None:
         self.fn = fn
         self.meter = meter
         self.filters = filters
-        self.plain_type: type | None = None
-        """The type of the last result that was not awaitable, which spares the slow check."""
+        self.passes: type | None = None
+        """For a map, the type of the last result that was not awaitable. It spares the check."""
 
-    def timed(self, item: Any, weight: int) -> Any:
-        """Call the function, as a sample that stands for `weight` calls."""
-        began = monotonic()
-        try:
-            if not events.observed():
-                return self.fn(item)
-            with events.span(self.meter.name):
-                return self.fn(item)
-        finally:
-            self.meter.seconds += (monotonic() - began) * weight
+    def timed(self, sampler: Sampler) -> Step:
+        """The same step, with each call taken as a sample."""
+
+        def call(item: Any) -> Any:
+            began = monotonic()
+            try:
+                if not events.observed():
+                    return self.fn(item)
+                with events.span(self.meter.name):
+                    return self.fn(item)
+            finally:
+                self.meter.seconds += (monotonic() - began) * sampler.weight
+
+        return Step(call, self.meter, filters=self.filters)
 
 
 class Sampler:
     """Picks the items to time: the first few, then ever fewer. All of them for an observer."""
 
-    __slots__ = ("_seen", "_weight", "skip")
+    __slots__ = ("_gap", "_seen", "skip", "steps", "weight")
 
-    def __init__(self) -> None:
-        self.skip = 0
-        self._seen = 0
-        self._weight = 1
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self.steps = [step.timed(self) for step in steps]
+        self.skip = self._seen = 0
+        self.weight = self._gap = 1
+        """How many items this sample stands for."""
 
-    def sample(self, scope: Scope) -> int:
-        weight = self._weight
-        self._seen += weight
+    def sample(self, scope: Scope) -> list[Step]:
+        self.weight = self._gap
+        self._seen += self._gap
         if not scope.runtime.observed:
-            self._weight = min(1 + self._seen // 16, _SAMPLE_EVERY)
-            self.skip = self._weight - 1
-        return weight
+            self._gap = min(1 + self._seen // 16, _SAMPLE_EVERY)
+            self.skip = self._gap - 1
+        return self.steps
 
 
 class Steps(Stage):
@@ -66,47 +71,51 @@ class Steps(Stage):
         super().__init__(scope, out)
         self._steps = steps
         self._sampler = sampler
-        self._fresh_context = scope.context.copy
+        self._context = scope.context
 
     def put(self, item: Any) -> int:
-        if self.stopped:
-            return 0
-        sampler = self._sampler
-        if sampler.skip:
-            sampler.skip -= 1
-            weight = 0
-        else:
-            weight = sampler.sample(self.scope)
-        context = self._fresh_context()
-        for step in self._steps:
-            try:
-                if weight:
-                    result = context.run(step.timed, item, weight)
-                else:
-                    result = context.run(step.fn, item)
-                if type(result) is not step.plain_type:
-                    if isawaitable(result):
-                        return self._split(step, item, result)
-                    step.plain_type = type(result)
-                if not step.filters:
-                    item = result
-                elif not result:
-                    return 0
-            except BaseException as error:
-                self.scope.fail(error, step.meter)
-                return 0
-            step.meter.items += 1
-        return self.out.put(item)
+        return 0 if self.stopped else self._context.copy().run(_apply, self, item)
 
-    def _split(self, step: Step, item: Any, result: Awaitable[Any]) -> int:
+    def appetite(self) -> int:
+        return self.out.appetite()
+
+    def _split(self, position: int, item: Any, result: Awaitable[Any]) -> int:
         """Give a function that turns out to be async a stage of its own, so that it overlaps."""
-        position = self._steps.index(step)
-        out = self.out
+        step, out = self._steps[position], self.out
         if later := self._steps[position + 1 :]:
-            out = Steps(self.scope, out, later, Sampler())
+            out = Steps(self.scope, out, later, Sampler(later))
         self._steps = self._steps[:position]
+        self._sampler = Sampler(self._steps)
         self.link(_LateWorker(self.scope, out, step, result))
         return self.out.put(item)
+
+
+def _apply(stage: Steps, item: Any) -> int:
+    """The engine's hottest loop. Not a method, since binding one for each item is measurable."""
+    sampler = stage._sampler
+    if sampler.skip:
+        sampler.skip -= 1
+        steps = stage._steps
+    else:
+        steps = sampler.sample(stage.scope)
+    try:
+        for step in steps:
+            fn = step.fn
+            result = fn(item)
+            if type(result) is step.passes:
+                item = result
+            elif type(result) is not bool and isawaitable(result):
+                return stage._split(steps.index(step), item, result)
+            elif not step.filters:
+                item, step.passes = result, type(result)
+            elif not result:
+                return 0
+            step.meter.items += 1
+    except BaseException as error:
+        stage.scope.fail(error, step.meter)
+        return 0
+    put = stage.out.put
+    return put(item)
 
 
 class _LateWorker(Workers):

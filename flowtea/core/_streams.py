@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from typing import Any, Self
+from typing import Any
 
 from . import events
 from ._cancel import Owned
@@ -51,7 +51,9 @@ class Generator(Source):
     ) -> None:
         super().__init__(scope, out, meter, None)
         self._fn = fn
-        self._inbox = _NodeInput(self)
+        self._inbox = self.direct = Inbox(self)
+        self._interrupted = False
+        self._suspended = 0
         self.forward_to(self._inbox.put)
 
     async def produce(self, owned: Owned) -> None:
@@ -73,43 +75,28 @@ class Generator(Source):
     def queued(self) -> int:
         return len(self._inbox.items)
 
-
-class _NodeInput(Inbox):
-    __slots__ = ("_interrupted", "_iterated", "_stage", "_suspended")
-
-    def __init__(self, stage: Generator) -> None:
-        super().__init__(stage)
-        self._stage = stage
-        self._iterated = self._interrupted = False
-        self._suspended = 0
-
-    def __aiter__(self) -> Self:
-        self._iterated = True
-        return self
-
     async def suspend(self, arrival: asyncio.Future[None] | None) -> None:
-        stage = self._stage
         self._suspended += 1
         if self._suspended == 1:
-            stage.meter.pause()
+            self.meter.pause()
         try:
-            if arrival is None or stage.upstream is None:
-                await super().suspend(arrival)
+            if arrival is None or self.upstream is None:
+                await (arrival or self.runtime.breathe())
             else:
                 # A timeout around the read is invisible from here, so judge by how the node reads.
-                plain = self._iterated and not self._interrupted
+                plain = self._inbox.iterated and not self._interrupted
                 doubt = _DOUBT_OF_A_PLAIN_READER if plain else _DOUBT_OF_A_TIMED_READER
-                await stage.runtime.wait(arrival, stage.upstream, doubt)
+                await self.runtime.wait(arrival, self.upstream, doubt)
         except asyncio.CancelledError:
             self._interrupted = True
             raise
         finally:
             self._suspended -= 1
             if self._suspended == 0:
-                stage.meter.resume()
+                self.meter.resume()
 
     async def finish(self) -> None:
-        if self._stage.stopped:
+        if self.stopped:
             raise asyncio.CancelledError
 
 

@@ -117,7 +117,8 @@ class RouteVertex(Vertex):
         self._names = names
 
     def prepare(self, meters: Meters) -> Build:
-        key, sampler = Step(self._key, meters.add(self.name), filters=False), Sampler()
+        key = Step(self._key, meters.add(self.name), filters=False)
+        sampler = Sampler([key])
         return lambda scope, outs, loop: [_junctions.Route(scope, outs, key, sampler, self._names)]
 
 

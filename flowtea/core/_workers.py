@@ -37,6 +37,7 @@ class Job:
     """
 
     __slots__ = ("done", "held", "index", "item", "stage", "trip")
+    direct = None
 
     def __init__(self, stage: Workers, item: Any, index: int, trip: Trip | None) -> None:
         self.stage = stage
@@ -64,6 +65,9 @@ class Job:
         if self.held is None:
             return stage.out.room(capacity * stage.concurrency)
         return self._room_in_window() if stage.window_is_full() else None
+
+    def appetite(self) -> int:
+        return CAPACITY
 
     async def _room_in_window(self) -> None:
         stage = self.stage
@@ -108,6 +112,10 @@ class Workers(Active):
             self._hire()
         return len(jobs)
 
+    def appetite(self) -> int:
+        # When many workers finish in one turn, each should find its next job waiting.
+        return max(CAPACITY, self.concurrency)
+
     def room(self, capacity: int) -> Awaitable[None] | None:
         return self._queue.room(capacity, self)
 
@@ -148,7 +156,7 @@ class Workers(Active):
             try:
                 result = await body(job, owned)
             finally:
-                now = meter.pause()
+                meter.pause()
             if result is not NOTHING:
                 meter.items += 1
                 job.put(result)
@@ -164,7 +172,7 @@ class Workers(Active):
             if not self.stopped and (queue or not self._closed):
                 if (room := self.out.room(self.concurrency)) is not None:
                     await room
-                elif now > runtime.deadline:
+                elif monotonic() > runtime.deadline:
                     await runtime.breathe()
             if self.stopped:
                 return

@@ -56,13 +56,13 @@ def to_messages(prompt: Prompt) -> tuple[Message, ...]:
             f"a prompt is a string or a list of messages, not {what}. "
             "To make a prompt of each row, put an ft.map before the model's node."
         )
-    return tuple(_to_message(item, position) for position, item in enumerate(prompt))
+    return tuple(map(_to_message, prompt, range(len(prompt))))
 
 
 def _to_message(item: object, position: int) -> Message:
     if isinstance(item, Message):
         return item
-    if not isinstance(item, Mapping) or "role" not in item or not _has_substance(item):
+    if not isinstance(item, (dict, Mapping)) or "role" not in item or not _has_substance(item):
         raise TypeError(
             f"item {position} of the prompt is not a message. Write llm.Message('user', text) "
             "or {'role': 'user', 'content': text}; for several prompts, run the node on a list."
@@ -71,7 +71,7 @@ def _to_message(item: object, position: int) -> Message:
     return Message(
         item["role"],
         "" if content is None else content,
-        whole_calls(item.get("tool_calls") or ()),
+        whole_calls(item["tool_calls"]) if item.get("tool_calls") else (),
         item.get("tool_call_id"),
         item.get("name"),
     )

@@ -11,7 +11,7 @@ import sys
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from typing import Any, Protocol
 
 import aiohttp
 import httpx
@@ -19,7 +19,14 @@ from aiohttp.client_proto import ResponseHandler
 
 logger = logging.getLogger("flowtea")
 
+_WATCH_SECONDS = 0.2
+
 _pools: dict[asyncio.AbstractEventLoop, Pool] = {}
+
+
+class Watched(Protocol):
+    def check(self, now: float) -> None:
+        """End the wait if it has gone on for too long."""
 
 
 class Pool:
@@ -31,12 +38,25 @@ class Pool:
             connector=_Connector(self.size),
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,  # httpx decodes by the headers, and would do it twice
-            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
             read_bufsize=64 * 1024,
             max_field_size=64 * 1024,
         )
         self.lifetime = self._live()
+        self.watched: set[Watched] = set()
+        self._timer: asyncio.TimerHandle | None = None
         self._warned = False
+
+    def watch(self, wait: Watched) -> None:
+        """One timer serves every wait, because a timer for each request or token is costly."""
+        self.watched.add(wait)
+        if self._timer is None:
+            self._timer = self.loop.call_later(_WATCH_SECONDS, self._check)
+
+    def _check(self) -> None:
+        now = self.loop.time()
+        for wait in self.watched:
+            wait.check(now)
+        self._timer = self.loop.call_later(_WATCH_SECONDS, self._check) if self.watched else None
 
     async def _live(self) -> AsyncGenerator[None]:
         # `asyncio.run` closes unfinished async generators on its way out. It has no other hook.
@@ -61,13 +81,14 @@ class Pool:
             raise httpx.PoolTimeout(f"all {self.size} connections stayed busy") from None
 
 
-async def current_pool() -> Pool:
+def current_pool() -> Pool:
     loop = asyncio.get_running_loop()
     if (pool := _pools.get(loop)) is None:
         for stale in [other for other in list(_pools) if other.is_closed()]:
             _abandon(stale)
         pool = _pools[loop] = Pool(loop)
-        await anext(pool.lifetime)
+        with suppress(StopIteration):
+            anext(pool.lifetime).send(None)
     return pool
 
 

@@ -19,12 +19,12 @@ async def read_one_then_idle(flow, inputs):
 @pytest.mark.parametrize(
     ("flow", "most"),
     [
-        (ft.map(abs), 66),
+        (ft.map(abs), 130),
         (ft.buffer(5), 6),
         (ft.buffer(1) | relay | ft.buffer(1), 4),
-        (relay | relay, 200),
-        (ft.batch(10), 100),
-        (ft.map(delay(1)) | ft.batch(10, timeout=0.5), 70),
+        (relay | relay, 390),
+        (ft.batch(10), 165),
+        (ft.map(delay(1)) | ft.batch(10, timeout=0.5), 135),
     ],
     ids=repr,
 )
@@ -94,7 +94,7 @@ async def test_the_window_behind_a_stuck_item_is_bounded():
     async with ft.map(lambda n: nap(0 if n else 10_000), concurrency=2).open(source):
         await asyncio.sleep(100)
     assert made == 2 * 8192
-    assert source.read == 2 * 32 + 64
+    assert source.read == 2 * 32 + 128
 
 
 class Row:
@@ -122,4 +122,4 @@ async def test_finished_items_are_not_kept(flow):
         for _ in range(2500):
             await anext(run)
         gc.collect()
-        assert len(alive) < 150
+        assert len(alive) < 280

@@ -105,7 +105,7 @@ async def test_a_slow_reader_slows_a_loop_and_its_input():
     async with (ft.map(lambda _: 3) | loop(decrement, zero, max_in_flight=5)).open(source) as run:
         await anext(run)
         await asyncio.sleep(10)
-    assert source.read < 150
+    assert source.read < 280
 
 
 async def test_take_stops_an_endless_loop():

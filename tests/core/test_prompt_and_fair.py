@@ -95,4 +95,4 @@ async def test_the_budget_is_time_and_not_a_count(before):
     counter = asyncio.create_task(count_turns())
     await (before | ft.map(heavy)).drain(range(20))
     counter.cancel()
-    assert len(set(seen)) >= 10
+    assert len(set(seen)) >= 15

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
 from time import monotonic
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 import httpx
 import orjson
@@ -25,6 +25,12 @@ _CONNECT_TIMEOUT = 15.0
 _DRAIN_TIMEOUT = 0.25
 _MAX_BODY_BYTES = 256 * 1024 * 1024
 _MAX_MESSAGE_CHARS = 2000
+_HEADERS = {
+    "accept": "*/*",
+    "accept-encoding": "identity",
+    "content-type": "application/json",
+    "user-agent": "flowtea",
+}
 
 # What picking a reply apart raises when it has another shape.
 _MISSHAPEN = (orjson.JSONDecodeError, LookupError, TypeError, AttributeError)
@@ -66,9 +72,8 @@ class Endpoint:
                 )
         self.url = url
         self._model = model
-        self._headers = httpx.Headers({"content-type": "application/json", "user-agent": "flowtea"})
+        self._headers = httpx.Headers(_HEADERS)
         self._headers.update(headers)
-        self._raw_headers = self._headers.raw
         self._secrets = [word for value in headers.values() for word in value.split()[-1:]]
         self._timeout = timeout
         connect = min(_CONNECT_TIMEOUT, timeout or _CONNECT_TIMEOUT)
@@ -78,8 +83,7 @@ class Endpoint:
         self._transport = net.Transport()
         self._advise = advise
 
-    async def call(self, body: object, parse: Callable[[Any], T]) -> T:
-        content = _encode(body)
+    async def call(self, content: bytes, parse: Callable[[Any], T]) -> T:
         try:
             response = await self._post(content)
             try:
@@ -90,10 +94,9 @@ class Endpoint:
             raise self._explain(error) from None
 
     async def stream(
-        self, body: object, decoder: StreamDecoder, parse: Callable[[Any], Reply]
+        self, content: bytes, decoder: StreamDecoder, parse: Callable[[Any], Reply]
     ) -> AsyncGenerator[Chunk]:
         """`parse` is for a server that answers in one piece all the same."""
-        content = _encode(body)
         chunks: list[Chunk] = []
         response = None
         try:
@@ -123,8 +126,9 @@ class Endpoint:
                     raise
             if (reply := decoder.finish(reader.unfinished())) is None:
                 raise NetworkError("the stream ended before the reply was complete.")
-            for chunk in (*reply.tool_calls, reply):
-                yield chunk
+            for call in reply.tool_calls:
+                yield call
+            yield reply
             await _drain(pieces)
         except (ModelError, httpx.HTTPError, *_MISSHAPEN) as error:
             for chunk in chunks:
@@ -134,12 +138,12 @@ class Endpoint:
             if response is not None:
                 await response.aclose()
 
-    async def _post(self, content: bytes) -> httpx.Response:
+    def _post(self, content: bytes) -> Awaitable[httpx.Response]:
         if (client := self._client) is not None:
             request = client.build_request(
                 "POST", self.url, content=content, headers=self._headers, timeout=self._timeouts
             )
-            return await client.send(request, stream=True)
+            return client.send(request, stream=True)
         # Going through an `AsyncClient` would halve the throughput.
         request = httpx.Request(
             "POST",
@@ -148,7 +152,7 @@ class Endpoint:
             stream=httpx.ByteStream(content),
             extensions=self._extensions,
         )
-        return await self._transport.handle_async_request(request)
+        return self._transport.handle_async_request(request)
 
     async def _json(self, response: httpx.Response) -> Any:
         body, began, status = bytearray(), monotonic(), response.status_code
@@ -210,7 +214,7 @@ class Endpoint:
         return error
 
 
-def _encode(body: object) -> bytes:
+def encode(body: object) -> bytes:
     try:
         return orjson.dumps(body)
     except orjson.JSONEncodeError as error:
@@ -218,7 +222,11 @@ def _encode(body: object) -> bytes:
 
 
 def _header(response: httpx.Response, name: bytes) -> bytes:
-    return next((value for key, value in response.headers.raw if key.lower() == name), b"")
+    """`response.headers[name]` would first work out the encoding of them all."""
+    for key, value in response.headers.raw:
+        if key.lower() == name:
+            return value
+    return b""
 
 
 def _public_headers(response: httpx.Response) -> dict[str, str]:
@@ -227,8 +235,8 @@ def _public_headers(response: httpx.Response) -> dict[str, str]:
 
 def _pieces(response: httpx.Response) -> AsyncIterator[bytes]:
     # httpx's decoding layers cost more than the rest of a token's way, so skip them if possible.
-    if isinstance(response.stream, AsyncIterator) and "content-encoding" not in response.headers:
-        return response.stream
+    if hasattr(response.stream, "__anext__") and not _header(response, b"content-encoding"):
+        return cast("AsyncIterator[bytes]", response.stream)
     return response.aiter_bytes()
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Coroutine, Mapping
 from typing import Any
 
 import httpx
@@ -11,7 +11,7 @@ import httpx
 from .._chunks import Chunk, Reply
 from .._errors import ModelError
 from .._model import Provider, Request
-from ._http import DEFAULT_TIMEOUT, Endpoint, find_key, parse_base, under
+from ._http import DEFAULT_TIMEOUT, Endpoint, encode, find_key, parse_base, under
 from ._openai_wire import Decoder, read_reply, write_message
 
 _HOME = "https://api.openai.com/v1"
@@ -58,14 +58,14 @@ class ChatCompletions(Provider):
             option: option for option in ("temperature", "top_p", "stop", "seed")
         }
 
-    async def call(self, request: Request) -> Reply:
-        return await self._endpoint.call(self._body(request, {}), read_reply)
+    def call(self, request: Request) -> Coroutine[Any, Any, Reply]:
+        return self._endpoint.call(self._body(request, {}), read_reply)
 
     def stream(self, request: Request) -> AsyncGenerator[Chunk]:
         body = self._body(request, {"stream": True, "stream_options": {"include_usage": True}})
         return self._endpoint.stream(body, Decoder(), read_reply)
 
-    def _body(self, request: Request, body: dict[str, Any]) -> dict[str, Any]:
+    def _body(self, request: Request, body: dict[str, Any]) -> bytes:
         body["model"] = self._name
         body["messages"] = [write_message(message) for message in request.messages]
         for option, value in request.options.items():
@@ -73,4 +73,4 @@ class ChatCompletions(Provider):
                 body[self._fields[option]] = value
         if extra := request.options.get("extra_body"):
             body = {name: value for name, value in {**body, **extra}.items() if value is not None}
-        return body
+        return encode(body)
