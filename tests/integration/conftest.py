@@ -1,0 +1,87 @@
+"""Real llama-server and Ollama on loopback, each with a real model."""
+
+import os
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+
+import httpx
+import pytest
+
+from tests.support.models import CHAT, gguf_of
+
+
+def installed(name):
+    if path := shutil.which(name):
+        return path
+    complain = pytest.fail if os.environ.get("CI") else pytest.skip
+    return complain(f"{name} is not installed. With micromamba on PATH, scripts/test installs it.")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def started(command, ready_url, folder, env=None):
+    log = folder / "server.log"
+    with log.open("w") as out:
+        process = subprocess.Popen(list(map(str, command)), stdout=out, stderr=out, env=env)
+    try:
+        deadline = time.monotonic() + 120
+        while not answers(ready_url):
+            assert process.poll() is None, log.read_text()
+            assert time.monotonic() < deadline, log.read_text()
+            time.sleep(0.1)
+        yield process
+    finally:
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(10)
+        process.kill()
+        process.wait()
+
+
+def answers(url):
+    with suppress(httpx.TransportError):
+        return httpx.get(url, trust_env=False).is_success
+    return False
+
+
+@contextmanager
+def llama_serving(folder, *options):
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    command = [installed("llama-server"), "--host", "127.0.0.1", "--port", port, "--offline"]
+    with started([*command, "--no-ui", "-t", 1, *options], f"{url}/health", folder):
+        yield url
+
+
+@pytest.fixture(scope="session")
+def llama_server(tmp_path_factory):
+    options = ["-m", gguf_of(CHAT), "--cache-ram", 0, "-c", 2048, "-np", 2, "--jinja", "--slots"]
+    with llama_serving(tmp_path_factory.mktemp("llama-server"), *options) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def ollama(tmp_path_factory):
+    """Serves the model `smol`."""
+    program, folder = installed("ollama"), tmp_path_factory.mktemp("ollama")
+    host = f"127.0.0.1:{free_port()}"
+    env = os.environ | {
+        "HOME": str(folder),
+        "OLLAMA_HOST": host,
+        "OLLAMA_MODELS": str(folder / "models"),
+        "OLLAMA_NO_CLOUD": "1",
+        "OLLAMA_CONTEXT_LENGTH": "1024",
+    }
+    with started([program, "serve"], f"http://{host}", folder, env):
+        (folder / "Modelfile").write_text(f"FROM {gguf_of(CHAT)}\nPARAMETER num_thread 1\n")
+        create = [program, "create", "smol", "-f", folder / "Modelfile"]
+        subprocess.run(create, env=env, check=True, capture_output=True)
+        yield f"http://{host}"
+    shutil.rmtree(folder / "models")

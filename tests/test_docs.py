@@ -1,0 +1,58 @@
+"""A page's Python samples run as one program. A `text` block right after one is its output."""
+
+import re
+
+import pytest
+
+from flowtea.testing import ModelServer
+from tests.support.programs import ROOT, program
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\n```(?:text|mermaid)\n(.*?)^```)?", re.M | re.S)
+
+RUNNER = """
+    import ast, asyncio, inspect, sys
+
+    async def main():
+        for path in sys.argv[1:]:
+            with open(path, encoding="utf-8") as file:
+                code = compile(file.read(), path, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+            if code.co_flags & inspect.CO_COROUTINE:
+                await eval(code, vars(page))
+            else:  # as in a script, where no loop is running
+                await asyncio.to_thread(eval, code, vars(page))
+            print(end="\\f")
+
+    page = sys.modules["page"] = type(sys)("page")
+    asyncio.run(main())
+"""
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if SAMPLE.search(page.read_text("utf-8"))], ids=lambda p: p.name
+)
+def test_samples_run_and_print_what_the_page_says(page, tmp_path):
+    samples = SAMPLE.findall(page.read_text("utf-8"))
+    paths = [tmp_path / f"sample_{number}.py" for number in range(len(samples))]
+    for path, (source, _) in zip(paths, samples, strict=True):
+        path.write_text(source, "utf-8")
+    with ModelServer("Tea is a drink. It is made from leaves.") as server:
+        hosted = {"OPENAI_BASE_URL": server.url, "OLLAMA_API_BASE": server.url}
+        outputs = program(RUNNER, *paths, cwd=tmp_path, **hosted).stdout.split("\f")
+    for (source, expected), output in zip(samples, outputs, strict=False):
+        assert not expected or output.strip() == expected.strip(), source
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text("utf-8")
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []

@@ -1,0 +1,33 @@
+import importlib
+import inspect
+
+import pytest
+
+from tests.support.programs import ROOT, program
+
+PACKAGES = ["flowtea", "flowtea.llm", "flowtea.net", "flowtea.testing"]
+
+
+@pytest.mark.parametrize("name", PACKAGES)
+def test_a_package_exports_what_it_lists_and_the_docs_cover_it(name):
+    package = importlib.import_module(name)
+    public = [k for k, v in vars(package).items() if k[0] != "_" and not inspect.ismodule(v)]
+    assert sorted(public) == sorted(package.__all__)
+    docs = "".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
+    marked = [(f"`{export}", f".{export}") for export in public]
+    assert [forms[0] for forms in marked if not any(form in docs for form in forms)] == []
+
+
+def loaded_by(statement):
+    source = f"import sys; old = {{*sys.modules}}; {statement}; print(*{{*sys.modules}} - old)"
+    return set(program(source).stdout.split())
+
+
+def test_importing_flowtea_loads_only_the_engine():
+    modules = loaded_by("import flowtea")
+    assert {name.split(".")[1] for name in modules if name.startswith("flowtea.")} == {"core"}
+    assert not modules & {"aiohttp", "httpx", "anyio", "orjson"}
+
+
+def test_importing_llm_loads_no_extra():
+    assert not loaded_by("import flowtea.llm") & {"llama_cpp", "huggingface_hub", "numpy"}
