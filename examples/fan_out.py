@@ -37,7 +37,7 @@ async def main(model: llm.Model) -> None:
                 print(f"review {outcome.input}: {outcome.error}")
 
     seconds = time.perf_counter() - began
-    print(f"{answered:,} of {REQUESTS:,} answered in {seconds:.1f} s, {usage.total_tokens:,} tokens")
+    print(f"{answered:,} of {REQUESTS:,} answered, {seconds:.1f} s, {usage.total_tokens:,} tokens")
 
 
 if __name__ == "__main__":

@@ -1,14 +1,12 @@
-"""Cancelling a task without cutting its clean-up short, and waiting until it has ended."""
+"""Cancelling a task without cutting its clean-up short."""
 
 from __future__ import annotations
 
 import ast
 import asyncio
 import linecache
-from collections.abc import Collection
 from functools import lru_cache
 from types import AsyncGeneratorType, CodeType, CoroutineType
-from typing import Any
 
 _RECHECK_SECONDS = 0.005
 
@@ -63,20 +61,3 @@ def _in_finally(code: CodeType, line: int) -> bool:
         for node in ast.walk(tree)
         if isinstance(node, ast.Try | ast.TryStar) and node.finalbody
     )
-
-
-async def outlast(futures: Collection[asyncio.Future[Any]]) -> None:
-    """Wait for all of `futures`. A cancellation that comes meanwhile is raised afterwards."""
-    try:
-        await asyncio.wait(futures)
-    except asyncio.CancelledError:
-        import anyio
-
-        # A cancelled anyio scope would cancel this task again on every turn of the loop.
-        with anyio.CancelScope(shield=True):
-            while not all(future.done() for future in futures):
-                try:
-                    await asyncio.wait(futures)
-                except asyncio.CancelledError:
-                    continue
-        raise

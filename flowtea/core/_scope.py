@@ -11,9 +11,9 @@ from functools import cached_property
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ._cancel import outlast
 from ._errors import FlowError
 from ._stats import Meter
+from .waiting import outlast
 
 if TYPE_CHECKING:
     from ._loop import Trip

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import aiohttp
 import httpx
+from aiohttp.http import HttpProcessingError
+
+FAILURES = (aiohttp.ClientError, HttpProcessingError, httpx.TransportError, OSError)
 
 
 def translate(error: Exception, request: httpx.Request) -> httpx.TransportError:
@@ -16,19 +19,20 @@ def translate(error: Exception, request: httpx.Request) -> httpx.TransportError:
             kind, text = httpx.ProxyError, f"the proxy answered {error.status}"
         case aiohttp.ClientProxyConnectionError():
             kind, text = httpx.ProxyError, str(error)
-        case aiohttp.ConnectionTimeoutError():
-            kind, text = httpx.ConnectTimeout, "no connection in time"
         case aiohttp.ClientConnectorError():
             kind, text = httpx.ConnectError, str(error)
         # From here on the request may have been sent, and paid for.
         case aiohttp.ServerDisconnectedError():
             kind, text = httpx.RemoteProtocolError, "the server hung up without answering"
-        case aiohttp.ClientResponseError():
+        case aiohttp.ClientResponseError() | HttpProcessingError():
             kind, text = httpx.RemoteProtocolError, "the answer is not valid HTTP"
         case aiohttp.ClientPayloadError() | RuntimeError():
             kind, text = httpx.RemoteProtocolError, "the response was cut short or malformed"
         case ValueError():
-            kind, text = httpx.LocalProtocolError, "a header or the URL has a forbidden character"
+            kind, text = (
+                httpx.LocalProtocolError,
+                "the URL or the proxy's URL is malformed",
+            )
         case _:
             kind, text = httpx.ReadError, getattr(error, "strerror", None) or "the connection broke"
     return kind(text, request=request)

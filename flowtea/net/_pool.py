@@ -6,7 +6,6 @@ import asyncio
 import atexit
 import logging
 import os
-import ssl
 import sys
 from collections.abc import AsyncGenerator
 from contextlib import suppress
@@ -16,6 +15,7 @@ from typing import Any, Protocol
 import aiohttp
 import httpx
 from aiohttp.client_proto import ResponseHandler
+from aiohttp.connector import Connection
 
 logger = logging.getLogger("flowtea")
 
@@ -34,13 +34,7 @@ class Pool:
         self.loop = loop
         self.size = _socket_budget()
         self.slots = asyncio.Semaphore(self.size)
-        self.session = aiohttp.ClientSession(
-            connector=_Connector(self.size),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,  # httpx decodes by the headers, and would do it twice
-            read_bufsize=64 * 1024,
-            max_field_size=64 * 1024,
-        )
+        self._connector = _Connector(self.size)
         self.lifetime = self._live()
         self.watched: set[Watched] = set()
         self._timer: asyncio.TimerHandle | None = None
@@ -63,10 +57,26 @@ class Pool:
         try:
             yield
         finally:
-            _pools.pop(self.loop, None)
-            await self.session.close()
+            if _pools.pop(self.loop, None) is not None:
+                await self._connector.close()
 
-    async def wait_for_slot(self, timeout: float | None) -> None:
+    async def connect(
+        self, target: aiohttp.ClientRequest, timeouts: dict[str, float | None]
+    ) -> Connection:
+        """A connection with one of the `slots`, which the caller releases."""
+        if self.slots.locked():
+            await self._wait_for_slot(timeouts.get("pool"))
+        else:
+            await self.slots.acquire()
+        try:
+            return await self._connector.connect(target, [], _within(timeouts.get("connect")))
+        except BaseException as error:
+            self.slots.release()
+            if isinstance(error, TimeoutError):
+                raise httpx.ConnectTimeout("no connection in time") from None
+            raise
+
+    async def _wait_for_slot(self, timeout: float | None) -> None:
         if not self._warned:
             self._warned = True
             logger.warning(
@@ -95,7 +105,6 @@ def current_pool() -> Pool:
 def _abandon(loop: asyncio.AbstractEventLoop) -> None:
     """Let go of a pool whose loop can no longer close it. Its sockets close when collected."""
     if (pool := _pools.pop(loop, None)) is not None:
-        pool.session.detach()
         with suppress(StopIteration):
             pool.lifetime.aclose().send(None)
 
@@ -151,11 +160,6 @@ def _socket_budget() -> int:
     return max(1, min(most, limit - in_use - for_the_program))
 
 
-def default_ssl_context() -> ssl.SSLContext:
-    return _ssl_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
-
-
-@lru_cache(maxsize=4)
-def _ssl_context(*settings: str | None) -> ssl.SSLContext:
-    """Takes tens of milliseconds, so it is built when first needed, once for each setting."""
-    return httpx.create_ssl_context()
+@lru_cache(maxsize=32)
+def _within(seconds: float | None) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(connect=seconds)

@@ -1,28 +1,22 @@
-"""httpx's transport interface over aiohttp, whose pool stays fast with thousands of connections."""
+"""httpx's transport interface over aiohttp, whose pool stays fast with thousands of connections.
+
+It uses aiohttp's connector and parser. The session would only repeat what httpx has done.
+"""
 
 from __future__ import annotations
 
 import ssl
-import urllib.request
-from functools import lru_cache
-from typing import NamedTuple
+from functools import lru_cache, partial
 
 import aiohttp
 import httpx
-from multidict import CIMultiDict
-from yarl import URL
 
-from ._bodies import Download, Upload
-from ._errors import translate
-from ._pool import current_pool, default_ssl_context
+from ._errors import FAILURES, translate
+from ._exchange import PIECE, Exchange
+from ._pool import current_pool
+from ._routes import Route
 
-_AUTO_HEADERS = ("accept", "accept-encoding", "content-type", "user-agent")
-
-
-class _Route(NamedTuple):
-    origin: str
-    proxy: URL | None
-    tls: ssl.SSLContext | bool
+_HARMLESS = ("GET", "HEAD", "OPTIONS")
 
 
 class Transport(httpx.AsyncBaseTransport):
@@ -34,77 +28,41 @@ class Transport(httpx.AsyncBaseTransport):
     """
 
     def __init__(self, *, verify: ssl.SSLContext | None = None) -> None:
-        self._verify = verify
         # Reading the environment is slower than a whole request, so it is done once per origin.
-        self._route = lru_cache(maxsize=1024)(self._find_route)
+        self._route = lru_cache(maxsize=1024)(partial(Route, verify=verify))
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        pool, url = current_pool(), request.url
+        pool, stream = current_pool(), request.stream
         timeouts = request.extensions.get("timeout", {})
-        if pool.slots.locked():
-            await pool.wait_for_slot(timeouts.get("pool"))
-        else:
-            await pool.slots.acquire()
-        upload, response = Upload(pool.loop, request, timeouts), None
-        try:
-            origin, proxy, tls = self._route(url.scheme, url.netloc)
-            headers, absent = _headers(request)
-            async with upload.deadline:
-                pool.watch(upload)
-                response = await pool.session.request(
-                    request.method,
-                    URL(origin + url.raw_path.decode(), encoded=True),
-                    headers=headers,
-                    skip_auto_headers=absent,
-                    data=upload.body(),
-                    allow_redirects=False,
-                    proxy=proxy,
-                    ssl=tls,
-                    timeout=_connect_timeout(timeouts.get("connect")),
-                )
-        except (aiohttp.ClientError, OSError, ValueError) as error:
-            raise upload.timed_out() or translate(error, request) from None
-        finally:
-            pool.watched.discard(upload)
-            if response is None:
-                pool.slots.release()
+        body = b"".join(stream) if isinstance(stream, httpx.ByteStream) else None
+        # A server may close an idle connection just as it is taken up again.
+        may_repeat = body == b"" and request.method in _HARMLESS
+        while True:
+            try:
+                route = self._route(request.url.scheme, request.url.netloc)
+                head = route.head(request, None if body is None else len(body))
+                connection = await pool.connect(route.target, timeouts)
+            except (*FAILURES, ValueError) as error:
+                raise translate(error, request) from None
+            exchange = Exchange(pool, connection, request, timeouts)
+            try:
+                message = await exchange.begin(head, None if body and len(body) > PIECE else body)
+                break
+            except BaseException as error:
+                exchange.close()
+                if may_repeat and isinstance(error, aiohttp.ClientConnectionError):
+                    may_repeat = False
+                elif isinstance(error, FAILURES):
+                    raise translate(error, request) from None
+                else:
+                    raise
         return httpx.Response(
-            response.status,
-            headers=response.raw_headers,
-            stream=Download(pool, request, response, timeouts.get("read")),
+            message.code,
+            headers=message.raw_headers,
+            stream=exchange,
             request=request,
             extensions={
-                "http_version": b"HTTP/1.0" if response.version == (1, 0) else b"HTTP/1.1",
-                "reason_phrase": (response.reason or "").encode(errors="surrogateescape"),
+                "http_version": b"HTTP/1.0" if message.version == (1, 0) else b"HTTP/1.1",
+                "reason_phrase": (message.reason or "").encode(errors="surrogateescape"),
             },
         )
-
-    def _find_route(self, scheme: str, netloc: bytes) -> _Route:
-        host = netloc.decode()
-        origin = f"{scheme}://{host}"
-        if scheme not in ("http", "https"):
-            raise httpx.UnsupportedProtocol("the URL must begin with http:// or https://")
-        proxies = urllib.request.getproxies()
-        address = proxies.get(scheme) or proxies.get("all")
-        proxy = None
-        if address and not urllib.request.proxy_bypass(host):
-            proxy = URL(address if "://" in address else f"http://{address}")
-            if proxy.scheme not in ("http", "https"):
-                raise httpx.ProxyError(
-                    f"{proxy.scheme} proxies need your own client: httpx.AsyncClient(proxy=...)"
-                )
-        if scheme == "https" or (proxy is not None and proxy.scheme == "https"):
-            return _Route(origin, proxy, self._verify or default_ssl_context())
-        return _Route(origin, proxy, True)
-
-
-@lru_cache(maxsize=32)
-def _connect_timeout(seconds: float | None) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(connect=seconds)
-
-
-def _headers(request: httpx.Request) -> tuple[CIMultiDict[str], list[str] | None]:
-    """The request's headers, and the names of those that aiohttp must not add."""
-    headers = CIMultiDict([(name.decode(), value.decode()) for name, value in request.headers.raw])
-    headers.popall("transfer-encoding", None)  # aiohttp frames a stream itself
-    return headers, [name for name in _AUTO_HEADERS if name not in headers] or None

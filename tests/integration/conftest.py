@@ -6,11 +6,15 @@ import socket
 import subprocess
 import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import httpx
 import pytest
 
 from tests.support.models import CHAT, gguf_of
+
+# SmolLM2's own template knows no tools, so each server gets one from here.
+HERE = Path(__file__).parent
 
 
 def installed(name):
@@ -63,6 +67,7 @@ def llama_serving(folder, *options):
 @pytest.fixture(scope="session")
 def llama_server(tmp_path_factory):
     options = ["-m", gguf_of(CHAT), "--cache-ram", 0, "-c", 2048, "-np", 2, "--jinja", "--slots"]
+    options += ["--chat-template-file", HERE / "smollm-tools.jinja"]
     with llama_serving(tmp_path_factory.mktemp("llama-server"), *options) as url:
         yield url
 
@@ -80,7 +85,8 @@ def ollama(tmp_path_factory):
         "OLLAMA_CONTEXT_LENGTH": "1024",
     }
     with started([program, "serve"], f"http://{host}", folder, env):
-        (folder / "Modelfile").write_text(f"FROM {gguf_of(CHAT)}\nPARAMETER num_thread 1\n")
+        recipe = (HERE / "smollm-tools.Modelfile").read_text()
+        (folder / "Modelfile").write_text(f"FROM {gguf_of(CHAT)}\n{recipe}")
         create = [program, "create", "smol", "-f", folder / "Modelfile"]
         subprocess.run(create, env=env, check=True, capture_output=True)
         yield f"http://{host}"

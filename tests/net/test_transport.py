@@ -183,3 +183,73 @@ async def test_a_slow_reader_slows_the_socket(client):
     async with serving(handle) as server, client.stream("GET", server.url):
         await asyncio.sleep(0.5)
     assert sent < 50
+
+
+async def test_a_header_cannot_smuggle_another(client):
+    async with serving(lambda peer: peer.answer(b"")) as server:
+        with pytest.raises(httpx.LocalProtocolError):
+            await client.get(server.url, headers={"a": "b\r\nadmin: yes"})
+    assert server.requests == []
+
+
+async def test_a_get_is_sent_again_when_an_idle_connection_has_just_been_closed(client):
+    def handle(peer):
+        return peer.close() if len(server.requests) == 2 else peer.answer(b"ok")
+
+    async with serving(handle) as server:
+        assert [(await client.get(server.url)).text for _ in range(2)] == ["ok", "ok"]
+
+
+@pytest.mark.parametrize(
+    ("method", "said", "body"),
+    [
+        ("HEAD", b"HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\n", b""),
+        ("GET", b"HTTP/1.1 204 None\r\n\r\n", b""),
+        ("GET", b"HTTP/1.1 103 Hints\r\n\r\nHTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok", b"ok"),
+    ],
+)
+async def test_answers_without_a_body_keep_the_connection(client, method, said, body):
+    async with serving(lambda peer: peer.write(said)) as server:
+        for _ in range(2):
+            assert (await client.request(method, server.url)).content == body
+    assert server.connections == 1
+
+
+async def test_a_body_may_end_with_the_connection(client):
+    def handle(peer):
+        peer.write(b"HTTP/1.0 200 OK\r\n\r\nall of it")
+        peer.close()
+
+    async with serving(handle) as server:
+        response = await client.get(server.url)
+    assert (response.text, response.http_version) == ("all of it", "HTTP/1.0")
+
+
+async def test_a_failing_upload_raises_its_own_error_and_hangs_up(client):
+    async def parts():
+        yield b"half"
+        raise KeyError("row")
+
+    async with serving(lambda peer: peer.until_client_leaves(), read_bodies=False) as server:
+        with pytest.raises(KeyError):
+            await client.post(server.url, content=parts())
+        await eventually(lambda: server.connections == 1 and server.open == 0)
+
+
+async def test_a_cancelled_upload_has_ended_when_the_request_has(client):
+    began, ended = asyncio.Event(), []
+
+    async def parts():
+        try:
+            yield b"half"
+            began.set()
+            await asyncio.Event().wait()
+        finally:
+            ended.append(True)
+
+    async with serving(lambda peer: peer.until_client_leaves(), read_bodies=False) as server:
+        request = asyncio.create_task(client.post(server.url, content=parts()))
+        await began.wait()
+        request.cancel()
+        await asyncio.wait([request])
+        assert ended

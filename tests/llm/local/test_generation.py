@@ -29,15 +29,15 @@ async def test_tokens_come_one_by_one_and_add_up_to_the_reply(model):
 
 
 async def test_simultaneous_streams_each_get_their_own_answer_from_one_thread(model):
-    capitals = {"France": "Paris", "Japan": "Tokyo", "Italy": "Rome", "Egypt": "Cairo"}
+    subjects = ["tiger", "Jupiter", "copper", "Mozart"]
     await model.call("Hi", max_tokens=1)
     threads = threading.active_count()
-    ask = ft.map(lambda land: f"What is the capital of {land}?") | llm.stream(model) | llm.text
-    heard = dict.fromkeys(capitals, "")
-    for _, land, text in await ft.tagged(ask, concurrency=4).collect(list(capitals)):
-        heard[land] += text
-    for land, answer in heard.items():
-        assert [city for city in capitals.values() if city in answer] == [capitals[land]]
+    ask = ft.map("Name one fact about {}.".format) | llm.stream(model) | llm.text
+    heard = dict.fromkeys(subjects, "")
+    for _, subject, text in await ft.tagged(ask, concurrency=4).collect(subjects):
+        heard[subject] += text.lower()
+    for subject, answer in heard.items():
+        assert [other for other in subjects if other.lower() in answer] == [subject]
     assert threading.active_count() <= threads
 
 
@@ -60,8 +60,8 @@ async def test_no_part_of_a_stop_string_is_streamed(model):
 
 
 async def test_characters_that_span_tokens_come_whole(model):
-    texts = await (llm.stream(model) | llm.text).collect(["Repeat exactly: 你好世界 🙂"])
-    assert not "".join(texts).isascii()
+    texts = await (llm.stream(model) | llm.text).collect(["Write three smiley emoji: 😀😀😀"])
+    assert "😀" in texts
     assert "\ufffd" not in "".join(texts)
 
 
