@@ -6,9 +6,14 @@ import platform
 
 os.environ["LANGSMITH_TRACING"] = "false"
 
-from . import engine, fan_out, footprint
+from . import engine, fan_out, footprint, limits
 
-BENCHMARKS = {**engine.BENCHMARKS, **fan_out.BENCHMARKS, **footprint.BENCHMARKS}
+BENCHMARKS = {
+    **engine.BENCHMARKS,
+    **fan_out.BENCHMARKS,
+    **limits.BENCHMARKS,
+    **footprint.BENCHMARKS,
+}
 VERDICTS = {True: "met", False: "MISSED", None: ""}
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -88,9 +88,18 @@ def with_sdk(url, size, streamed):
     return work
 
 
-def calling(url, size, **settings):
+def priced(url, **settings):
+    """A model with a list price, so that working out each reply's cost is measured too."""
+    return llm.model("openai:gpt-4.1-mini", api_base=url, api_key="key", **settings)
+
+
+def calling(url, size, guarded=None):
+    """`guarded` is True for a limiter with retries, False for neither, None for the defaults."""
+    limits = [ft.RateLimit(rpm=1e9, tpm=1e12, burst=IN_FLIGHT)] if guarded else []
+    model = priced(url, middleware=limits, max_retries=0 if guarded is False else None)
+
     async def work():
-        model, words = llm.model("openai:m", api_base=url, api_key="key", **settings), 0
+        words = 0
         async with llm.call(model, concurrency=IN_FLIGHT).open([MESSAGES] * size) as run:
             async for reply in run:
                 words += reply.content.count(" ")
@@ -101,8 +110,10 @@ def calling(url, size, **settings):
 
 
 def streaming(url, size):
+    model = priced(url)
+
     async def work():
-        model, words = llm.model("openai:m", api_base=url, api_key="key"), 0
+        words = 0
         flow = ft.tagged(llm.stream(model) | llm.text, concurrency=IN_FLIGHT)
         async with flow.open([MESSAGES] * size) as run:
             async for _ in run:
@@ -131,4 +142,11 @@ def streams(rounds, size=6000):
         yield from race("1,000 streams of 100 chunks", rounds, apart(streaming, url, size), peers)
 
 
-BENCHMARKS = {"calls": calls, "streams": streams}
+def guarded(rounds, size=15_000):
+    with server.running() as url:
+        peers = {"with neither": (apart(calling, url, size, False), 0.9)}
+        work = "`llm.call` with a limiter and retries"
+        yield from race(work, rounds, apart(calling, url, size, True), peers)
+
+
+BENCHMARKS = {"calls": calls, "streams": streams, "guarded": guarded}

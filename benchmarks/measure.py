@@ -47,11 +47,12 @@ def here(work):
 def apart(prepare, *arguments):
     """In a fresh process, so that nobody's garbage collector walks another library's objects."""
 
-    def figure():
-        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            return pool.submit(_prepared_rate, prepare, arguments).result()
+    return partial(in_fresh_process, _prepared_rate, prepare, arguments)
 
-    return figure
+
+def in_fresh_process(function, *arguments):
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def _prepared_rate(prepare, arguments):

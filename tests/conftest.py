@@ -11,8 +11,9 @@ settings.load_profile("seeded")
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 _caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 os.environ.setdefault("FLOWTEA_CACHE", str(_caches / "flowtea"))
-for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "OLLAMA_API_BASE"):
-    os.environ.pop(name, None)
+for name in list(os.environ):
+    if name.startswith(("OPENAI_", "ANTHROPIC_", "AZURE_OPENAI_", "OLLAMA_API_")):
+        del os.environ[name]
 
 # Some tests hold both ends of a thousand connections.
 soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

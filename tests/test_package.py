@@ -23,9 +23,12 @@ def loaded_by(statement):
     return set(program(source).stdout.split())
 
 
-def test_importing_flowtea_loads_only_the_engine():
+def test_importing_flowtea_loads_only_the_engine_and_the_middleware():
     modules = loaded_by("import flowtea")
-    assert {name.split(".")[1] for name in modules if name.startswith("flowtea.")} == {"core"}
+    assert {name.split(".")[1] for name in modules if name.startswith("flowtea.")} == {
+        "core",
+        "middleware",
+    }
     assert not modules & {"aiohttp", "httpx", "anyio", "orjson"}
 
 

@@ -21,8 +21,8 @@ Function = Callable[[Any], Any]
 
 
 def name_of(fn: object) -> str:
-    fn = getattr(fn, "func", fn)  # a partial
-    return getattr(fn, "__name__", type(fn).__name__)
+    named = fn if hasattr(fn, "__name__") else getattr(fn, "func", fn)  # a partial
+    return getattr(named, "__name__", type(named).__name__)
 
 
 def _workers(meter: Meter, body: Body, concurrency: int, ordered: bool) -> Start:

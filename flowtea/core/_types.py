@@ -56,9 +56,8 @@ def _resolve(annotation: Any, fn: Any) -> Any:
         return Any
     if not isinstance(annotation, str):
         return NoneType if annotation is None else annotation
-    while isinstance(fn, functools.partial):
+    while isinstance(fn := inspect.unwrap(fn), functools.partial):
         fn = fn.func
-    fn = inspect.unwrap(fn)
     module = sys.modules.get(getattr(fn, "__module__", ""))
     try:
         # One at a time, so that a name known only to type checkers spoils no other annotation.

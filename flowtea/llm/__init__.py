@@ -1,6 +1,6 @@
 """Language models: call them, stream them, and use them as nodes."""
 
-from ._chunks import Chunk, Reasoning, Reply, Text, ToolCall, Usage
+from ._chunks import Chunk, Embedding, EmbeddingBatch, Reasoning, Reply, Text, ToolCall, Usage
 from ._errors import (
     AccountError,
     ContextLengthError,
@@ -10,21 +10,31 @@ from ._errors import (
     RequestError,
     ServerError,
 )
+from ._fallback import fallback
+from ._image import Image
 from ._messages import Message, Prompt
-from ._model import Model, Options, Provider, Request
-from ._nodes import call, stream, text
+from ._model import Model
+from ._nodes import call, embed, stream, text
+from ._prices import Price
+from ._provider import Provider
+from ._request import Options, Request
 from ._sentences import sentences
 from ._spec import model
+from ._spending import Tally
 
 __all__ = [
     "AccountError",
     "Chunk",
     "ContextLengthError",
+    "Embedding",
+    "EmbeddingBatch",
+    "Image",
     "Message",
     "Model",
     "ModelError",
     "NetworkError",
     "Options",
+    "Price",
     "Prompt",
     "Provider",
     "RateLimitError",
@@ -33,10 +43,13 @@ __all__ = [
     "Request",
     "RequestError",
     "ServerError",
+    "Tally",
     "Text",
     "ToolCall",
     "Usage",
     "call",
+    "embed",
+    "fallback",
     "model",
     "sentences",
     "stream",

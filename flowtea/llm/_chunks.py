@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
+from ..middleware.codec import stored_as
 
+
+@stored_as("llm.Text")
 @dataclass(frozen=True, slots=True)
 class Text:
     """A piece of the answer."""
@@ -13,6 +16,7 @@ class Text:
     text: str
 
 
+@stored_as("llm.Reasoning")
 @dataclass(frozen=True, slots=True)
 class Reasoning:
     """A piece of the thinking that a model shows apart from its answer."""
@@ -20,6 +24,7 @@ class Reasoning:
     text: str
 
 
+@stored_as("llm.ToolCall")
 @dataclass(frozen=True, slots=True)
 class ToolCall:
     """A model's complete request to run a tool."""
@@ -31,30 +36,38 @@ class ToolCall:
     """What the model wrote, if that is not a JSON object or was cut off. Never run such a call."""
 
 
+@stored_as("llm.Usage")
 @dataclass(frozen=True, slots=True)
 class Usage:
     """Tokens as the server counted them. Usages add up with `+`."""
 
     input_tokens: int = 0
-    """Includes `cached_tokens`."""
+    """Includes `cached_tokens` and `cache_write_tokens`."""
     output_tokens: int = 0
     """Includes `reasoning_tokens`."""
     cached_tokens: int = 0
     reasoning_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost: float | None = None
+    """In US dollars. None if the price of any of these tokens is not known."""
 
     @property
     def total_tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: Usage) -> Usage:
+        costs = [part.cost for part in (self, other) if part.total_tokens or part.cost is not None]
         return Usage(
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
             self.cached_tokens + other.cached_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            sum(filter(None, costs), 0.0) if costs and None not in costs else None,
         )
 
 
+@stored_as("llm.Reply")
 @dataclass(frozen=True, slots=True)
 class Reply:
     """A whole answer. It is also the last chunk of every stream."""
@@ -67,6 +80,31 @@ class Reply:
     model: str = ""
     id: str = ""
     reasoning: str = ""
+    echo: dict[str, Any] | None = None
+    """What this reply's server wants back with it in a later prompt, such as signed reasoning."""
+
+    def _at_no_cost(self) -> Reply:
+        return replace(self, usage=replace(self.usage, cost=0.0))
+
+
+@stored_as("llm.Embedding")
+@dataclass(frozen=True, slots=True)
+class Embedding:
+    text: str
+    vector: list[float]
+    model: str
+
+
+@stored_as("llm.EmbeddingBatch")
+@dataclass(frozen=True, slots=True)
+class EmbeddingBatch:
+    """A provider's answer to one request for embeddings."""
+
+    vectors: list[list[float]]
+    usage: Usage = Usage()
+
+    def _at_no_cost(self) -> EmbeddingBatch:
+        return replace(self, usage=replace(self.usage, cost=0.0))
 
 
 Chunk: TypeAlias = Text | Reasoning | ToolCall | Reply

@@ -64,6 +64,7 @@ class RateLimitError(ModelError):
     """The server wants fewer requests or tokens for now."""
 
     retryable = True
+    rate_limited = True
 
 
 class ServerError(ModelError):

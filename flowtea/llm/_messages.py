@@ -6,24 +6,29 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, get_args
 
-from ._chunks import ToolCall
+from ..middleware.codec import stored_as
+from ._chunks import Reply, ToolCall
+from ._image import Image
 from ._tool_calls import whole_calls
 
 Role: TypeAlias = Literal["system", "developer", "user", "assistant", "tool"]
-Part: TypeAlias = str | Mapping[str, Any]
+Part: TypeAlias = str | Image | Mapping[str, Any]
 
 _ROLES = get_args(Role)
 
 
+@stored_as("llm.Message")
 @dataclass(frozen=True, slots=True)
 class Message:
-    """One turn of a conversation. `content` is text, or a list of texts and OpenAI-style parts."""
+    """One turn of a conversation. `content` is text, or a list of texts, images and raw parts."""
 
     role: Role
     content: str | Sequence[Part] = ""
     tool_calls: Sequence[ToolCall] = ()
     tool_call_id: str | None = None
     name: str | None = None
+    echo: Mapping[str, Any] | None = None
+    """The `echo` of the reply that this message repeats."""
 
     def __post_init__(self) -> None:
         if self.role not in _ROLES:
@@ -33,18 +38,29 @@ class Message:
                 "a message's content is a string or a list of parts, "
                 f"not {type(self.content).__name__}."
             )
+        for part in () if isinstance(self.content, str) else self.content:
+            if not isinstance(part, str | Image | Mapping):
+                raise TypeError(
+                    f"a part of a message is a string or an llm.Image, not {type(part).__name__}."
+                )
 
     @property
     def text(self) -> str:
         """The content without its other parts."""
         if isinstance(self.content, str):
             return self.content
-        return "".join(
-            part if isinstance(part, str) else part.get("text", "") for part in self.content
-        )
+        texts = (part for part in self.content if not isinstance(part, Image))
+        return "".join(part if isinstance(part, str) else part.get("text", "") for part in texts)
+
+    @property
+    def media(self) -> list[Image | Mapping[str, Any]]:
+        """The parts that are not text."""
+        parts = () if isinstance(self.content, str) else self.content
+        others = (part for part in parts if not isinstance(part, str))
+        return [part for part in others if isinstance(part, Image) or part.get("type") != "text"]
 
 
-Prompt: TypeAlias = str | Sequence[Message | Mapping[str, Any]]
+Prompt: TypeAlias = str | Sequence[Message | Reply | Mapping[str, Any]]
 
 
 def to_messages(prompt: Prompt) -> tuple[Message, ...]:
@@ -62,10 +78,13 @@ def to_messages(prompt: Prompt) -> tuple[Message, ...]:
 def _to_message(item: object, position: int) -> Message:
     if isinstance(item, Message):
         return item
+    if isinstance(item, Reply):
+        return Message("assistant", item.content, item.tool_calls, echo=item.echo)
     if not isinstance(item, (dict, Mapping)) or "role" not in item or not _has_substance(item):
         raise TypeError(
             f"item {position} of the prompt is not a message. Write llm.Message('user', text) "
-            "or {'role': 'user', 'content': text}; for several prompts, run the node on a list."
+            "or {'role': 'user', 'content': text}. A picture goes in a message's content, "
+            "[text, image]; for several prompts, run the node on a list."
         )
     content = item.get("content")
     return Message(
@@ -74,6 +93,7 @@ def _to_message(item: object, position: int) -> Message:
         whole_calls(item["tool_calls"]) if item.get("tool_calls") else (),
         item.get("tool_call_id"),
         item.get("name"),
+        item.get("echo"),
     )
 
 

@@ -1,69 +1,59 @@
-"""`Model`, which users hold, and `Provider`, which a back end implements."""
+"""`Model`, which users hold."""
 
 from __future__ import annotations
 
-import difflib
-from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from contextlib import aclosing
-from dataclasses import dataclass
-from typing import Any, TypedDict, Unpack
+from dataclasses import replace
+from typing import Any, Unpack
 
 from ..core import events
-from ..core.checks import require_count, require_number
-from ._chunks import Chunk, Reasoning, Reply, Text, ToolCall
-from ._errors import NetworkError
+from ..middleware import Middleware
+from ._chunks import Chunk, Embedding, Reasoning, Reply, Text, ToolCall
+from ._errors import RequestError, ServerError
 from ._messages import Message, Prompt, to_messages
+from ._prices import Price
+from ._provider import Provider
+from ._request import Options, Request, merge_options
+from ._stacks import Stacks
 
-
-class Options(TypedDict, total=False):
-    """Settings of a request. Those left out, or set to None, are not sent."""
-
-    system: str | None
-    """A system message, put before a prompt that has none."""
-    temperature: float | None
-    top_p: float | None
-    max_tokens: int | None
-    stop: str | Sequence[str] | None
-    seed: int | None
-    extra_body: Mapping[str, Any] | None
-    """Merged into the request's JSON as it is. A None there removes that field."""
-
-
-@dataclass(frozen=True, slots=True)
-class Request:
-    """One request, as a provider gets it."""
-
-    messages: tuple[Message, ...]
-    options: Options
-
-
-class Provider(ABC):
-    """A back end. Failures are raised as `ModelError`."""
-
-    @abstractmethod
-    def stream(self, request: Request) -> AsyncGenerator[Chunk]:
-        """Yield the reply's pieces as they come, and last the whole `Reply`."""
-
-    async def call(self, request: Request) -> Reply:
-        async with aclosing(self.stream(request)) as chunks:
-            replies = [chunk async for chunk in chunks if isinstance(chunk, Reply)]
-        if not replies:
-            raise NetworkError("the stream ended without a Reply.")
-        return replies[-1]
+_BATCH_TOKENS = 150_000
+"""Half of what OpenAI takes in one request, because it is compared with an estimate."""
 
 
 class Model:
-    """A provider with a name and default options. It holds nothing that needs closing."""
+    """A provider with a name, middleware and default options. It holds nothing to close.
 
-    def __init__(self, name: str, provider: Provider, **options: Unpack[Options]) -> None:
+    `middleware` sees every request, retries included; the first is outermost. Unless there is an
+    `ft.RateLimit` among it, the model slows down by itself once the server refuses a request.
+    Unless there is an `ft.Retry`, it retries 8 times, or `max_retries` times. `price` replaces the
+    list price.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        provider: Provider,
+        *,
+        middleware: Iterable[Middleware] = (),
+        max_retries: int | None = None,
+        price: Price | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        if not isinstance(price, Price | None):
+            raise TypeError(
+                "`price` is an llm.Price(input, output), in dollars per million tokens."
+            )
         self.name = name
-        self._provider = provider
+        self.price = price or provider.price
+        self._address = provider.address
+        self._batch_size = provider.batch_size
         self._options = merge_options({}, options)
+        self._stacks = Stacks(name, provider, middleware, max_retries, price)
 
     async def call(self, prompt: Prompt, **options: Unpack[Options]) -> Reply:
         """Send one request and return the whole reply."""
-        reply = await self._provider.call(self._request(prompt, options))
+        reply: Reply = await self._sender("call")(self._request(prompt, options))
         if events.observed():
             for call in reply.tool_calls:
                 _report(call)
@@ -72,8 +62,28 @@ class Model:
 
     def stream(self, prompt: Prompt, **options: Unpack[Options]) -> AsyncGenerator[Chunk]:
         """Send one request and yield its chunks. Closing the generator hangs up on the server."""
-        chunks = self._provider.stream(self._request(prompt, options))
+        chunks: AsyncGenerator[Chunk] = self._sender("stream")(self._request(prompt, options))
         return _reported(chunks) if events.observed() else chunks
+
+    async def embed(self, texts: Iterable[str], **options: Unpack[Options]) -> list[Embedding]:
+        """An embedding for each text, in as many requests as the provider's limits call for."""
+        if isinstance(texts, str):
+            raise TypeError("`embed` takes a list of texts. For one, pass [text].")
+        merged = merge_options(self._options, options)
+        own: Any = {name: merged[name] for name in ("dimensions", "extra_body") if name in merged}
+        blank = Request((), own, (), self.name, self._address, self.price)
+        embeddings: list[Embedding] = []
+        for request in _batches(blank, [require_text(text) for text in texts], self._batch_size):
+            vectors = (await self._sender("embed")(request)).vectors
+            if len(vectors) != len(request.texts):
+                problem = f"{len(request.texts)} texts got {len(vectors)} embeddings."
+                raise ServerError(problem, model=self.name)
+            pairs = zip(request.texts, vectors, strict=True)
+            embeddings += (Embedding(text, vector, self.name) for text, vector in pairs)
+        return embeddings
+
+    def _sender(self, kind: str) -> Callable[[Request], Any]:
+        return self._stacks.get(kind)
 
     def _request(self, prompt: Prompt, options: Options) -> Request:
         options = merge_options(self._options, options) if options else self._options
@@ -81,36 +91,27 @@ class Model:
         system = options.get("system")
         if system and messages[0].role not in ("system", "developer"):
             messages = (Message("system", system), *messages)
-        return Request(messages, options)
+        return Request(messages, options, (), self.name, self._address, self.price)
 
     def __repr__(self) -> str:
         return f"<Model {self.name}>"
 
 
-def merge_options(defaults: Options, options: Options) -> Options:
-    require_known(options, Options.__annotations__)
-    require_number("temperature", options.get("temperature"), zero=True)
-    require_number("top_p", options.get("top_p"), zero=True)
-    if (most := options.get("max_tokens")) is not None:
-        require_count("max_tokens", most)
-    merged: Any = {**defaults, **options}
-    if options.get("extra_body") and defaults.get("extra_body"):
-        merged["extra_body"] = {**(defaults["extra_body"] or {}), **merged["extra_body"]}
-    if isinstance(merged.get("stop"), str):
-        merged["stop"] = [merged["stop"]]
-    return {name: value for name, value in merged.items() if value is not None}  # type: ignore[return-value]
+def require_text(text: str) -> str:
+    if not isinstance(text, str):
+        raise TypeError(f"only text can be embedded, not {type(text).__name__}.")
+    if not text:
+        raise RequestError("an empty text has no embedding. Leave those out with ft.filter(bool).")
+    return text
 
 
-def require_known(options: Mapping[str, object], known: Collection[str]) -> None:
-    for name in options:
-        if name not in known:
-            near = difflib.get_close_matches(name, known, n=1, cutoff=0.8)
-            advice = (
-                f"Did you mean `{near[0]}`?"
-                if near
-                else f"To send it to the server as it is, use extra_body={{{name!r}: ...}}."
-            )
-            raise TypeError(f"this model has no option `{name}`. {advice}")
+def _batches(blank: Request, texts: list[str], size: int) -> Iterator[Request]:
+    for start in range(0, len(texts), size):
+        request = replace(blank, texts=tuple(texts[start : start + size]), _headers=[])
+        if len(request.texts) > 1 and request.estimated_tokens > _BATCH_TOKENS:
+            yield from _batches(blank, list(request.texts), (len(request.texts) + 1) // 2)
+        else:
+            yield request
 
 
 async def _reported(chunks: AsyncGenerator[Chunk]) -> AsyncGenerator[Chunk]:

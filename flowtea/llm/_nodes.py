@@ -7,10 +7,15 @@ from typing import Unpack
 
 from .. import core
 from ..core import Node
+from ..core.checks import require_count
 from ..core.projection import Projection
-from ._chunks import Chunk, Reply, Text
+from ._chunks import Chunk, Embedding, Reply, Text
 from ._messages import Prompt
-from ._model import Model, Options, merge_options
+from ._model import Model, require_text
+from ._request import Options, merge_options
+
+_GATHER_SECONDS = 0.005
+"""Longer than a busy source is made to pause for other tasks."""
 
 
 def call(
@@ -36,6 +41,24 @@ def stream(model: Model, concurrency: int = 1, **options: Unpack[Options]) -> No
         return model.stream(prompt, **options)
 
     return core.flat_map(ask, concurrency, name="llm.stream")
+
+
+def embed(
+    model: Model, concurrency: int = 1, batch_size: int | None = None, **options: Unpack[Options]
+) -> Node[str, Embedding]:
+    """One embedding for each text, in order. Texts that are at hand together share a request."""
+    _check(model, options)
+    size = model._batch_size if batch_size is None else batch_size
+    require_count("batch_size", size)
+
+    async def ask(texts: list[str]) -> list[Embedding]:
+        return await model.embed(texts, **options)
+
+    return (
+        core.map(require_text, name="text")
+        | core.batch(size, _GATHER_SECONDS)
+        | core.flat_map(ask, concurrency, name="llm.embed")
+    )
 
 
 def _check(model: object, options: Options) -> None:

@@ -6,28 +6,34 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from ._model import Model, Options, Provider, require_known
+from ._model import Model
+from ._provider import Provider
+from ._request import Options, require_known
+from .providers.anthropic import anthropic
+from .providers.azure import azure
 from .providers.local import local
 from .providers.ollama import ollama
 from .providers.openai import openai
 
 _PROVIDERS: dict[str, Callable[..., Provider]] = {
     "openai": openai,
+    "anthropic": anthropic,
+    "azure": azure,
     "ollama": ollama,
     "local": local,
 }
 
 
 def model(spec: str, **settings: Any) -> Model:
-    """The model that `spec` names, as "provider:name". Nothing is sent or loaded until it is used.
+    """The model that `spec` names, as "provider:name". Nothing is sent until it is used.
 
     - "openai:gpt-4.1-mini", also for any compatible server, with `api_base=`
-    - "ollama:llama3.2"
+    - "anthropic:claude-sonnet-4-5", "azure:DEPLOYMENT" or "ollama:llama3.2"
     - "local:model.gguf", "local:org/repo" or plain "local"
 
-    Every model takes the `Options` of a request, as defaults. Models behind HTTP also take
-    `api_base`, `api_key`, `headers`, `timeout` and `client`. Local ones take `n_ctx`, `n_threads`
-    and `n_gpu_layers`.
+    Every model takes `middleware`, `max_retries` and `price`, as `Model` describes them, and the
+    `Options` of a request as defaults. Models behind HTTP also take `api_base`, `api_key`,
+    `headers`, `timeout` and `client`. Local ones take `n_ctx`, `n_threads` and `n_gpu_layers`.
     """
     kind, _, name = spec.partition(":")
     if (build := _PROVIDERS.get(kind)) is None or not (name or kind == "local"):
@@ -37,6 +43,6 @@ def model(spec: str, **settings: Any) -> Model:
             "compatible server."
         )
     own = list(inspect.signature(build).parameters)[1:]
-    require_known(settings, [*own, *Options.__annotations__])
+    require_known(settings, [*own, "middleware", "max_retries", "price", *Options.__annotations__])
     provider = build(name, **{key: settings.pop(key) for key in own if key in settings})
     return Model(spec, provider, **settings)

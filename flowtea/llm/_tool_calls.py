@@ -43,6 +43,7 @@ class _Partial:
     id: str
     name: str = ""
     fragments: list[str] = field(default_factory=list)
+    extra: Any = None
 
     def arguments(self) -> str:
         joined = "".join(self.fragments)
@@ -79,6 +80,10 @@ class ToolCallAssembler:
             self._by_id[index, call.id] = call
         if fragment:
             call.fragments.append(fragment)
+        call.extra = delta.get("extra_content") or call.extra
+
+    def extras(self) -> list[Any]:
+        return [call.extra for call in self._calls]
 
     def finish(self, cut_off: bool) -> tuple[ToolCall, ...]:
         calls, ids = [], set()

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import itertools
+import math
 import re
+import zlib
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from inspect import isawaitable
 from typing import TypeAlias
 
-from ..llm import Reply, Request, RequestError, ToolCall, Usage
+from ..llm import EmbeddingBatch, Reply, Request, RequestError, ToolCall, Usage
 
 Line: TypeAlias = str | Reply | ToolCall | list[ToolCall] | Exception
 Script: TypeAlias = Line | Iterable[Line] | Callable[[Request], Line | Awaitable[Line]] | None
@@ -19,7 +21,19 @@ tokens_of: Callable[[str], list[str]] = re.compile(r"\s*\S+|\s+").findall
 
 
 def prompt_tokens(request: Request) -> int:
-    return sum(len(tokens_of(message.text)) for message in request.messages)
+    texts = (*request.texts, *(message.text for message in request.messages))
+    return sum(len(tokens_of(text)) for text in texts)
+
+
+def embeddings_for(request: Request) -> EmbeddingBatch:
+    vectors = []
+    for text in request.texts:
+        counts = [0.0] * (request.options.get("dimensions") or 256)
+        for word in re.findall(r"\w+", text.casefold()) or [text]:
+            counts[zlib.crc32(word.encode(errors="replace")) % len(counts)] += 1
+        length = math.hypot(*counts)
+        vectors.append([count / length for count in counts])
+    return EmbeddingBatch(vectors, Usage(prompt_tokens(request)))
 
 
 class Reader:

@@ -6,8 +6,8 @@ import asyncio
 from collections.abc import AsyncGenerator
 from typing import Any
 
-from ..llm import Chunk, Model, Provider, Reasoning, Request, Text
-from ._script import Reader, Script, tokens_of
+from ..llm import Chunk, EmbeddingBatch, Model, Provider, Reasoning, Request, Text
+from ._script import Reader, Script, embeddings_for, tokens_of
 
 
 class ScriptedModel(Model):
@@ -18,7 +18,8 @@ class ScriptedModel(Model):
     exception to raise. With no script, the model echoes the last message.
 
     It waits `latency` seconds before a reply and `token_delay` between its words. `requests` has
-    all that it was asked. Other settings are those of `llm.Model`.
+    all that it was asked. Other settings are those of `llm.Model`, but it does not retry unless
+    `max_retries` says so. A text's embedding counts its words, so texts that share words are close.
     """
 
     def __init__(
@@ -31,6 +32,7 @@ class ScriptedModel(Model):
     ) -> None:
         self.requests: list[Request] = []
         provider = _Scripted(Reader(script), self.requests, latency, token_delay)
+        settings.setdefault("max_retries", 0)
         super().__init__("scripted", provider, **settings)
 
 
@@ -58,3 +60,8 @@ class _Scripted(Provider):
                 await asyncio.sleep(self._token_delay)
             yield chunk
         yield reply
+
+    async def embed(self, request: Request) -> EmbeddingBatch:
+        self._requests.append(request)
+        await asyncio.sleep(self._latency)
+        return embeddings_for(request)

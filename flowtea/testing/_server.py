@@ -17,7 +17,7 @@ from anyio.from_thread import start_blocking_portal
 from .. import llm
 from . import _wire
 from ._limits import Allowance
-from ._script import Reader, Script, prompt_tokens
+from ._script import Reader, Script, embeddings_for, prompt_tokens
 
 Mishap: TypeAlias = Literal["hang_up", "garbage", "stall", "cut", "truncate", "error"]
 Fault: TypeAlias = int | Mishap | None
@@ -97,6 +97,7 @@ class ModelServer:
     async def _serving(self) -> AsyncIterator[str]:
         app = web.Application(client_max_size=64 * 1024 * 1024)
         app.router.add_post("/v1/chat/completions", self._handle)
+        app.router.add_post("/v1/embeddings", self._handle)
         runner = web.AppRunner(
             app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01
         )
@@ -165,7 +166,7 @@ class ModelServer:
             raise llm.ModelError(f"Scripted fault {fault}.", status=fault)
         if fault not in (None, *get_args(Mishap)):
             raise ValueError(f"{fault!r} is not a fault. They are {', '.join(get_args(Mishap))}.")
-        reply = await self._reader.reply(request)
+        reply = llm.Reply("") if request.texts else await self._reader.reply(request)
         await asyncio.sleep(self.latency)
         if fault in ("hang_up", "garbage"):
             return _close(http, b"garbage\r\n\r\n" if fault == "garbage" else b"")
@@ -184,7 +185,10 @@ class ModelServer:
             self._allowances[1].wait(0, self.tpm)
             self._allowances[1].spend(reply.usage.output_tokens)
 
-        ending = _wire.write_ending(reply) if streams else _wire.write_reply(reply)
+        if request.texts:
+            ending = _wire.write_embeddings(embeddings_for(request))
+        else:
+            ending = _wire.write_ending(reply) if streams else _wire.write_reply(reply)
         if fault == "error":
             ending = _wire.write_error(llm.ServerError("Scripted fault in a reply."))[1]
             ending = _wire.event(ending) if streams else ending

@@ -21,10 +21,14 @@ def read_request(body: dict[str, Any]) -> llm.Request:
         options["max_tokens"] = body["max_completion_tokens"]
     if isinstance(options.get("stop"), str):
         options["stop"] = [options["stop"]]
+    model = body.get("model", "")
+    if "input" in body:
+        texts = body["input"]
+        return llm.Request((), options, (texts,) if isinstance(texts, str) else tuple(texts), model)
     known = {*options, "messages", "model", "stream", "stream_options", "max_completion_tokens"}
     if extra := {key: value for key, value in body.items() if key not in known}:
         options["extra_body"] = extra
-    return llm.Request(to_messages(body["messages"]), options)
+    return llm.Request(to_messages(body["messages"]), options, model=model)
 
 
 def write_reply(reply: llm.Reply) -> bytes:
@@ -33,6 +37,12 @@ def write_reply(reply: llm.Reply) -> bytes:
         message["reasoning"] = reply.reasoning
     choice = {"index": 0, "message": message, "finish_reason": reply.finish_reason}
     return _envelope(reply, "chat.completion", choices=[choice], usage=_usage(reply))
+
+
+def write_embeddings(batch: llm.EmbeddingBatch) -> bytes:
+    data = [{"index": n, "embedding": vector} for n, vector in enumerate(batch.vectors)]
+    usage = dict.fromkeys(("prompt_tokens", "total_tokens"), batch.usage.input_tokens)
+    return orjson.dumps({"object": "list", "model": "scripted", "data": data, "usage": usage})
 
 
 def write_tokens(reply: llm.Reply) -> Iterator[bytes]:

@@ -11,7 +11,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.support.models import CHAT, gguf_of
+from flowtea import llm
+from tests.support.models import CHAT, ENCODER, gguf_of
 
 # SmolLM2's own template knows no tools, so each server gets one from here.
 HERE = Path(__file__).parent
@@ -73,8 +74,28 @@ def llama_server(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def llama_encoder(tmp_path_factory):
+    options = ["-m", gguf_of(ENCODER), "--embeddings"]
+    with llama_serving(tmp_path_factory.mktemp("llama-server"), *options) as url:
+        yield url
+
+
+@pytest.fixture(params=["openai", "anthropic"])
+def wire(request):
+    return request.param
+
+
+@pytest.fixture(params=["llama_server", "ollama"])
+def model(request, wire):
+    """The chat model on each server, through each format."""
+    kind = "ollama" if (request.param, wire) == ("ollama", "openai") else wire
+    base = f"{request.getfixturevalue(request.param)}/v1"
+    return llm.model(f"{kind}:smol", api_base=base, temperature=0, max_tokens=24)
+
+
+@pytest.fixture(scope="session")
 def ollama(tmp_path_factory):
-    """Serves the model `smol`."""
+    """Serves the models `smol` and `minilm`."""
     program, folder = installed("ollama"), tmp_path_factory.mktemp("ollama")
     host = f"127.0.0.1:{free_port()}"
     env = os.environ | {
@@ -85,9 +106,10 @@ def ollama(tmp_path_factory):
         "OLLAMA_CONTEXT_LENGTH": "1024",
     }
     with started([program, "serve"], f"http://{host}", folder, env):
-        recipe = (HERE / "smollm-tools.Modelfile").read_text()
-        (folder / "Modelfile").write_text(f"FROM {gguf_of(CHAT)}\n{recipe}")
-        create = [program, "create", "smol", "-f", folder / "Modelfile"]
-        subprocess.run(create, env=env, check=True, capture_output=True)
+        chat = f"FROM {gguf_of(CHAT)}\n{(HERE / 'smollm-tools.Modelfile').read_text()}"
+        for name, recipe in {"smol": chat, "minilm": f"FROM {gguf_of(ENCODER)}"}.items():
+            (folder / "Modelfile").write_text(recipe)
+            create = [program, "create", name, "-f", folder / "Modelfile"]
+            subprocess.run(create, env=env, check=True, capture_output=True)
         yield f"http://{host}"
     shutil.rmtree(folder / "models")

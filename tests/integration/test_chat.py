@@ -10,15 +10,6 @@ QUESTION = "What is the capital of France?"
 COUNT = "Count from 1 to 500, with commas: 1, 2, 3,"
 
 
-@pytest.fixture(params=["llama-server", "ollama"])
-def model(request):
-    settings = {"temperature": 0, "max_tokens": 24}
-    if request.param == "ollama":
-        return llm.model("ollama:smol", api_base=request.getfixturevalue("ollama"), **settings)
-    url = request.getfixturevalue("llama_server")
-    return llm.model("openai:smol", api_base=f"{url}/v1", **settings)
-
-
 async def test_a_call_and_a_stream_give_the_same_reply(model):
     whole = await model.call(QUESTION)
     *texts, streamed = await llm.stream(model).collect([QUESTION])

@@ -101,7 +101,7 @@ async def test_a_complete_reply_survives_a_cut_after_it():
 @pytest.mark.parametrize("fault", ["hang_up", "garbage", "stall", "cut", "truncate", "error", 503])
 async def test_no_fault_passes_for_a_reply_or_spoils_the_next_request(node, fault):
     with ModelServer("one two three four", faults=[fault]) as server:
-        flow = ft.attempt(node(server.model(timeout=1)))
+        flow = ft.attempt(node(server.model(max_retries=0, timeout=1)))
         failed, next_one = await flow.collect(["a", "b"])
     assert isinstance(failed.error, llm.ModelError)
     assert failed.error.retryable

@@ -39,7 +39,9 @@ async def test_a_thousand_streams_run_at_once_and_never_mix():
 
     heard = defaultdict(list)
     with ModelServer(script, token_delay=0.001) as server:
-        speak = ft.tagged(llm.stream(server.model()) | llm.text | llm.sentences, concurrency=1000)
+        speak = ft.tagged(
+            llm.stream(server.model(max_retries=0)) | llm.text | llm.sentences, concurrency=1000
+        )
         for _, prompt, sentence in await speak.collect(map(str, range(1000))):
             heard[int(prompt)].append(sentence)
     assert server.peak == 1000
@@ -53,7 +55,7 @@ async def test_concurrent_replies_keep_the_prompts_order():
 
     prompts = ["x" * size for size in range(1, 10)]
     with ModelServer(script) as server:
-        model = server.model()
+        model = server.model(max_retries=0)
         assert [r.content for r in await llm.call(model, concurrency=9).collect(prompts)] == prompts
         assert await (llm.stream(model, concurrency=9) | llm.text).collect(prompts) == prompts
 
@@ -61,7 +63,7 @@ async def test_concurrent_replies_keep_the_prompts_order():
 @pytest.mark.parametrize("way", ["break", "take", "timeout", "error"])
 async def test_leaving_a_run_hangs_up_on_the_server(way):
     with ModelServer("word " * 10, token_delay=60) as server:
-        flow, count = ft.tagged(llm.stream(server.model()), concurrency=20), 0
+        flow, count = ft.tagged(llm.stream(server.model(max_retries=0)), concurrency=20), 0
         flow = flow | ft.take(20) if way == "take" else flow
         try:
             async with asyncio.timeout(None) as deadline, flow.open(["hi"] * 100) as run:

@@ -3,6 +3,8 @@
 import json
 from contextlib import asynccontextmanager
 
+import httpx
+
 from flowtea import llm
 
 from .raw import serving
@@ -39,9 +41,22 @@ def streaming(*events):
 @asynccontextmanager
 async def model_of(handle, spec="openai:m", **settings):
     async with serving(handle) as server:
-        yield llm.model(spec, api_base=f"{server.url}/v1", **settings), server
+        yield llm.model(spec, api_base=f"{server.url}/v1", **{"max_retries": 0} | settings), server
 
 
 async def chunks_from(*events):
     async with model_of(streaming(*events)) as (model, _):
         return await llm.stream(model).collect(["hi"])
+
+
+def hosted(spec, answer=lambda body: completion(), **settings):
+    """A model at its provider's real address, whose requests never leave the process."""
+    sent = []
+
+    def handle(request):
+        request.body = json.loads(request.content)
+        sent.append(request)
+        return httpx.Response(200, json=answer(request.body))
+
+    client = httpx.AsyncClient(transport=httpx.MockTransport(handle))
+    return llm.model(spec, **{"api_key": "key", "client": client} | settings), sent

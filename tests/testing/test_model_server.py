@@ -44,20 +44,22 @@ def test_the_prompts_tokens_and_the_replys_both_count():
 
 def test_requests_past_the_concurrency_are_refused():
     with ModelServer(concurrency=2, latency=1) as server:
-        outcomes = ft.run(ft.attempt(llm.call(server.model()), concurrency=5), ["hi"] * 5)
+        outcomes = ft.run(
+            ft.attempt(llm.call(server.model(max_retries=0)), concurrency=5), ["hi"] * 5
+        )
     assert (sum(outcome.ok for outcome in outcomes), server.peak, server.refused) == (2, 2, 3)
 
 
 def test_a_key_is_checked():
     with ModelServer(api_key="right") as server:
         assert post(server, authorization="Bearer wrong").status_code == 401
-        assert ft.run(llm.call(server.model()), ["hi"])[0].content == "hi"
+        assert ft.run(llm.call(server.model(max_retries=0)), ["hi"])[0].content == "hi"
 
 
 @pytest.mark.parametrize("kind", [llm.ContextLengthError, llm.AccountError, llm.RateLimitError])
 def test_a_scripted_error_crosses_the_socket(kind):
     with ModelServer(kind("No.")) as server, pytest.raises(kind, match=r"No\."):
-        ft.run(llm.call(server.model()), ["hi"])
+        ft.run(llm.call(server.model(max_retries=0)), ["hi"])
 
 
 def test_a_misspelt_fault_is_explained():

@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import orjson
+
 from .. import _errors as errors
 
 _NO_CREDIT = re.compile(r"insufficient_quota|credit.balance|spend_limit|billing_", re.IGNORECASE)
@@ -72,3 +74,10 @@ def _implied_status(detail: Mapping[str, Any]) -> int:
         if label in _IMPLIED_STATUS:
             return _IMPLIED_STATUS[label]
     return 500
+
+
+def json_or_text(data: bytes) -> Any:
+    try:
+        return orjson.loads(data)
+    except orjson.JSONDecodeError:
+        return data.decode(errors="replace")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import os
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
 from time import monotonic
@@ -14,8 +13,12 @@ import orjson
 
 from ... import net
 from ...core.checks import require_seconds
-from .._chunks import Chunk, Reply, chunks_of
-from .._errors import AccountError, ModelError, NetworkError, RequestError, ServerError
+from .._chunks import Chunk, EmbeddingBatch, Reply, chunks_of
+from .._errors import ModelError, NetworkError, RequestError, ServerError
+from .._prices import Price
+from .._provider import Provider
+from .._request import Request
+from ._embeddings import Embeddings
 from ._failures import failure
 
 T = TypeVar("T")
@@ -33,7 +36,7 @@ _HEADERS = {
 }
 
 # What picking a reply apart raises when it has another shape.
-_MISSHAPEN = (orjson.JSONDecodeError, LookupError, TypeError, AttributeError)
+_MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError)
 
 
 class StreamDecoder(Protocol):
@@ -48,17 +51,32 @@ class StreamDecoder(Protocol):
     def finish(self, unfinished: tuple[str, bytes] | None) -> Reply | None:
         """The reply, or None if the server never said that it was complete."""
 
+    def rest(self) -> list[Chunk]:
+        """Text that was being held back when the reply ended."""
 
-class Endpoint:
-    """A URL with its credentials. Every failure leaves here as a `ModelError` with no secret."""
+
+class Wire(Protocol):
+    """A format of requests and replies."""
+
+    url: httpx.URL
+    embeddings: Embeddings | None
+
+    def write(self, request: Request, streams: bool) -> dict[str, Any]: ...
+    def read(self, data: Any) -> Reply: ...
+    def decoder(self) -> StreamDecoder: ...
+
+
+class Endpoint(Provider):
+    """A server with its credentials. Every failure leaves here as a `ModelError` with no secret."""
 
     def __init__(
         self,
         model: str,
-        url: httpx.URL,
+        wire: Wire,
         headers: Mapping[str, str],
         timeout: float | None,
         client: httpx.AsyncClient | None,
+        price: Price | None,
         advise: Callable[[ModelError], str | None] = lambda error: None,
     ) -> None:
         require_seconds("timeout", timeout)
@@ -70,7 +88,10 @@ class Endpoint:
                     f"the `{name}` header has a line break or another character that HTTP forbids. "
                     "Check how the key or the value was copied."
                 )
-        self.url = url
+        self.address = str(wire.url.copy_with(query=None))
+        self.batch_size = wire.embeddings.batch_size if wire.embeddings else 1
+        self._wire = wire
+        self.price = price
         self._model = model
         self._headers = httpx.Headers(_HEADERS)
         self._headers.update(headers)
@@ -83,27 +104,40 @@ class Endpoint:
         self._transport = net.Transport()
         self._advise = advise
 
-    async def call(self, content: bytes, parse: Callable[[Any], T]) -> T:
+    async def call(self, request: Request) -> Reply:
+        wire = self._wire
+        return await self._ask(request, wire.url, wire.write(request, False), wire.read)
+
+    async def embed(self, request: Request) -> EmbeddingBatch:
+        if (wire := self._wire.embeddings) is None:
+            return await super().embed(request)
+        return await self._ask(request, wire.url, wire.write(request), wire.read)
+
+    async def _ask(
+        self, request: Request, url: httpx.URL, body: dict[str, Any], read: Callable[[Any], T]
+    ) -> T:
         try:
-            response = await self._post(content)
+            response = await self._post(url, _encode(body, request))
             try:
-                return parse(await self._json(response))
+                request.report_headers(response.headers)
+                return read(await self._json(response))
             finally:
                 await response.aclose()
         except (ModelError, httpx.HTTPError, *_MISSHAPEN) as error:
             raise self._explain(error) from None
 
-    async def stream(
-        self, content: bytes, decoder: StreamDecoder, parse: Callable[[Any], Reply]
-    ) -> AsyncGenerator[Chunk]:
-        """`parse` is for a server that answers in one piece all the same."""
+    async def stream(self, request: Request) -> AsyncGenerator[Chunk]:
+        wire, response = self._wire, None
+        body, decoder = wire.write(request, True), wire.decoder()
         chunks: list[Chunk] = []
-        response = None
         try:
-            response = await self._post(content)
+            response = await self._post(wire.url, _encode(body, request))
+            del body  # a thousand streams need not hold a copy of their prompts
+            request.report_headers(response.headers)
             kind = _header(response, b"content-type")
             if response.status_code != 200 or kind.startswith((b"application/json", b"text/html")):
-                for chunk in chunks_of(parse(await self._json(response))):
+                # An error, or a server that answers in one piece all the same.
+                for chunk in chunks_of(wire.read(await self._json(response))):
                     yield chunk
                 return
 
@@ -126,9 +160,8 @@ class Endpoint:
                     raise
             if (reply := decoder.finish(reader.unfinished())) is None:
                 raise NetworkError("the stream ended before the reply was complete.")
-            for call in reply.tool_calls:
-                yield call
-            yield reply
+            for chunk in (*decoder.rest(), *reply.tool_calls, reply):
+                yield chunk
             await _drain(pieces)
         except (ModelError, httpx.HTTPError, *_MISSHAPEN) as error:
             for chunk in chunks:
@@ -138,16 +171,16 @@ class Endpoint:
             if response is not None:
                 await response.aclose()
 
-    def _post(self, content: bytes) -> Awaitable[httpx.Response]:
+    def _post(self, url: httpx.URL, content: bytes) -> Awaitable[httpx.Response]:
         if (client := self._client) is not None:
             request = client.build_request(
-                "POST", self.url, content=content, headers=self._headers, timeout=self._timeouts
+                "POST", url, content=content, headers=self._headers, timeout=self._timeouts
             )
             return client.send(request, stream=True)
         # Going through an `AsyncClient` would halve the throughput.
         request = httpx.Request(
             "POST",
-            self.url,
+            url,
             headers=self._headers,
             stream=httpx.ByteStream(content),
             extensions=self._extensions,
@@ -186,7 +219,7 @@ class Endpoint:
             raise httpx.ReadTimeout(f"only padding for {self._timeout:g} s")
 
     def _explain(self, cause: Exception) -> ModelError:
-        server = f"{self.url.scheme}://{self.url.netloc.decode()}"
+        server = f"{self._wire.url.scheme}://{self._wire.url.netloc.decode()}"
         error: ModelError
         match cause:
             case ModelError():
@@ -214,7 +247,9 @@ class Endpoint:
         return error
 
 
-def encode(body: object) -> bytes:
+def _encode(body: dict[str, Any], request: Request) -> bytes:
+    if extra := request.options.get("extra_body"):
+        body = {name: value for name, value in {**body, **extra}.items() if value is not None}
     try:
         return orjson.dumps(body)
     except orjson.JSONEncodeError as error:
@@ -246,35 +281,3 @@ async def _drain(pieces: AsyncIterator[bytes]) -> None:
         async with asyncio.timeout(_DRAIN_TIMEOUT):
             async for _ in pieces:
                 pass
-
-
-def parse_base(api_base: str) -> httpx.URL:
-    try:
-        url = httpx.URL(api_base.strip())
-    except httpx.InvalidURL:
-        url = httpx.URL()
-    if url.scheme not in ("http", "https") or not url.host or url.userinfo:
-        raise ValueError(
-            "api_base must be a URL such as http://localhost:8000/v1, with no password in it. "
-            "Credentials go in api_key= or headers=."
-        )
-    return url
-
-
-def under(base: httpx.URL, path: str) -> httpx.URL:
-    """`path` below `base`, keeping its query."""
-    return base.copy_with(path=base.path.rstrip("/").removesuffix(path) + path)
-
-
-def find_key(api_key: str | None, variable: str, url: httpx.URL, *homes: str | None) -> str | None:
-    """The key to send to `url`. One from the environment goes only to the servers in `homes`.
-
-    The first of `homes` is the provider's own, which always needs a key.
-    """
-    servers = [parse_base(home) for home in homes if home]
-    matches = [(url.scheme, url.netloc) == (home.scheme, home.netloc) for home in servers]
-    if api_key is None and any(matches):
-        api_key = os.environ.get(variable)
-    if not api_key and any(matches[:1]):
-        raise AccountError(f"no API key. Run `export {variable}=...`, or pass api_key=.")
-    return api_key.strip() if api_key else None

@@ -8,9 +8,10 @@ from collections.abc import Mapping
 import httpx
 
 from .._errors import ModelError
-from .._model import Provider
-from ._http import DEFAULT_TIMEOUT, Endpoint, parse_base, under
-from .openai import ChatCompletions, bearer
+from .._provider import Provider
+from ._addresses import bearer, parse_base, under
+from ._http import DEFAULT_TIMEOUT, Endpoint
+from ._openai_wire import ChatCompletions, Dialect
 
 
 def ollama(
@@ -26,8 +27,9 @@ def ollama(
     def advise(error: ModelError) -> str | None:
         if error.code == "unreachable":
             return "Start the server with `ollama serve`, or set OLLAMA_API_BASE to its address."
+        if "image URL" in error.message:
+            return "Ollama does not fetch pictures. Give llm.Image a file or bytes."
         return f"Get the model with `ollama pull {name}`." if error.status == 404 else None
 
-    url = under(under(base, "/v1"), "/chat/completions")
-    endpoint = Endpoint(f"ollama:{name}", url, bearer(api_key, headers), timeout, client, advise)
-    return ChatCompletions(name, endpoint, "max_tokens")
+    wire = ChatCompletions(name, under(base, "/v1"), Dialect())
+    return Endpoint(f"ollama:{name}", wire, bearer(api_key, headers), timeout, client, None, advise)

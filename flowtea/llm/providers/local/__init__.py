@@ -12,7 +12,9 @@ from pathlib import Path
 from ....core.checks import require_count
 from ..._chunks import Chunk, Reply
 from ..._errors import ModelError
-from ..._model import Provider, Request
+from ..._prices import Price
+from ..._provider import Provider
+from ..._request import Request
 from ._owner import Job, Settings, owner_of
 
 logger = logging.getLogger("flowtea")
@@ -52,9 +54,12 @@ def _source(name: str) -> Path | str:
 
 
 class _Local(Provider):
+    price = Price(0, 0)
+
     def __init__(self, name: str, settings: Settings) -> None:
         self._name = name
         self._settings = settings
+        self.address = str(settings[0])
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk]:
         # The context's size bounds this queue, so a slow reader never holds up the model.

@@ -8,7 +8,7 @@ from collections.abc import Generator, Sequence
 
 from ..._chunks import Chunk, Reply, Text, Usage
 from ..._errors import ContextLengthError, RequestError
-from ..._model import Request
+from ..._request import Request
 from ._llama import PROMPT_PIECE, Llama
 
 # No tokeniser packs this many characters into a token on average, and tokenising cannot be stopped.

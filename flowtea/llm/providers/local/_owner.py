@@ -13,7 +13,7 @@ from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..._chunks import Chunk
-from ..._model import Request
+from ..._request import Request
 
 if TYPE_CHECKING:
     from ._llama import Llama

@@ -44,8 +44,7 @@ class ChatTemplate:
 
 
 def _write(message: Message) -> dict[str, Any]:
-    parts = () if isinstance(message.content, str) else message.content
-    if any(not isinstance(part, str) and part.get("type") != "text" for part in parts):
+    if message.media:
         raise RequestError("local models read only text, and a message has another kind of part.")
     role = "system" if message.role == "developer" else message.role
     written: dict[str, Any] = {"role": role, "content": message.text}

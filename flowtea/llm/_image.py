@@ -1,0 +1,56 @@
+"""Pictures in a prompt."""
+
+from __future__ import annotations
+
+import base64
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from ..middleware.codec import stored_as
+
+_MOST_BYTES = 32 * 1024 * 1024
+_FORMATS = re.compile(
+    rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P<webp>RIFF....WEBP)", re.DOTALL
+)
+
+
+@stored_as("llm.Image")
+@dataclass(frozen=True, slots=True, init=False, repr=False)
+class Image:
+    """A PNG, JPEG, GIF or WebP picture, from a path, from bytes or at a URL.
+
+    A file is read at once, and `url` is then a `data:` URL. Any other URL is left for the model's
+    server to fetch.
+    """
+
+    url: str
+    detail: Literal["low", "high", "auto"] | None = None
+
+    def __init__(
+        self,
+        url: str | bytes | os.PathLike[str],
+        detail: Literal["low", "high", "auto"] | None = None,
+    ) -> None:
+        if isinstance(url, bytes | bytearray):
+            url = _data_url(bytes(url), "the data")
+        elif not (
+            isinstance(url, str) and url[:8].lower().startswith(("http:", "https:", "data:"))
+        ):
+            with Path(url).expanduser().open("rb") as file:
+                url = _data_url(file.read(_MOST_BYTES + 1), str(url))
+        object.__setattr__(self, "url", url)
+        object.__setattr__(self, "detail", detail)
+
+    def __repr__(self) -> str:
+        return f"Image({self.url[:60] + '...' * (len(self.url) > 60)!r})"
+
+
+def _data_url(data: bytes, source: str) -> str:
+    if len(data) > _MOST_BYTES:
+        raise ValueError(f"{source} is over {_MOST_BYTES >> 20} MiB. Scale the picture down.")
+    if (match := _FORMATS.match(data)) is None:
+        raise ValueError(f"{source} is not a PNG, JPEG, GIF or WebP picture. Convert it to one.")
+    return f"data:image/{match.lastgroup};base64,{base64.b64encode(data).decode()}"

@@ -1,0 +1,86 @@
+"""What a model's tokens cost."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+
+from ..core.checks import require_number
+from ._chunks import Usage
+
+
+@dataclass(frozen=True, slots=True)
+class Price:
+    """US dollars per million tokens. The prompt cache's two rates are `input` by default."""
+
+    input: float
+    output: float
+    cached: float | None = None
+    cache_write: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("input", "output", "cached", "cache_write"):
+            require_number(name, getattr(self, name), zero=True)
+
+    def cost(self, usage: Usage) -> float:
+        read, written = usage.cached_tokens, usage.cache_write_tokens
+        return (
+            max(usage.input_tokens - read - written, 0) * self.input
+            + read * (self.input if self.cached is None else self.cached)
+            + written * (self.input if self.cache_write is None else self.cache_write)
+            + usage.output_tokens * self.output
+        ) / 1e6
+
+    def most(self, input_tokens: float, output_tokens: float) -> float:
+        """The most that a request of this size can cost."""
+        dearest = max(self.input, self.cache_write or 0)
+        return (input_tokens * dearest + output_tokens * self.output) / 1e6
+
+
+@dataclass(frozen=True, slots=True)
+class _Listed(Price):
+    """A list price that depends on the prompt's length, the date or the time of day."""
+
+    info: Any = None
+
+    def cost(self, usage: Usage) -> float:
+        return _price_now(self.info, usage.input_tokens).cost(usage)
+
+    def most(self, input_tokens: float, output_tokens: float) -> float:
+        return _price_now(self.info, input_tokens).most(input_tokens, output_tokens)
+
+
+@lru_cache(maxsize=1024)
+def list_price(name: str, url: str, maker: str) -> Price | None:
+    """By the server if genai-prices knows it. Any other is taken for a gateway to `maker`."""
+    from genai_prices.data_snapshot import get_snapshot  # a third of a second
+
+    try:
+        try:
+            provider = get_snapshot().find_provider(None, None, url)
+        except LookupError:
+            provider = get_snapshot().find_provider(None, maker, None)
+        _, info = get_snapshot().find_provider_model(name, provider, None, None)
+    except LookupError:
+        return None
+    prices = info.get_prices(datetime.now(UTC))
+    if prices.input_mtok is None and any(vars(prices).values()):  # sold by the image or the minute
+        return None
+    base = _price_now(info, 0)
+    if prices is info.prices and base == _price_now(info, float("inf")):
+        return base
+    return _Listed(base.input, base.output, base.cached, base.cache_write, info)
+
+
+def _price_now(info: Any, input_tokens: float) -> Price:
+    prices = vars(info.get_prices(datetime.now(UTC)))
+
+    def rate(name: str) -> float | None:
+        if hasattr(price := prices.get(f"{name}_mtok"), "tiers"):
+            reached = [tier.price for tier in price.tiers if input_tokens > tier.start]
+            price = reached[-1] if reached else price.base
+        return None if price is None else float(price)
+
+    return Price(rate("input") or 0, rate("output") or 0, rate("cache_read"), rate("cache_write"))

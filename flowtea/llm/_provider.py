@@ -1,0 +1,37 @@
+"""What a back end implements."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from ._chunks import Chunk, EmbeddingBatch, Reply
+from ._errors import NetworkError, RequestError
+from ._prices import Price
+from ._request import Request
+
+
+class Provider(ABC):
+    """A back end. Only `stream` is required. Failures are raised as `ModelError`."""
+
+    address = ""
+    """Where the model is. A cache keeps apart the models of one name at different addresses."""
+    price: Price | None = None
+    batch_size = 128
+    """The most texts that `embed` takes at once."""
+
+    @abstractmethod
+    def stream(self, request: Request) -> AsyncGenerator[Chunk]:
+        """Yield the reply's pieces as they come, and last the whole `Reply`."""
+
+    async def call(self, request: Request) -> Reply:
+        async with aclosing(self.stream(request)) as chunks:
+            replies = [chunk async for chunk in chunks if isinstance(chunk, Reply)]
+        if not replies:
+            raise NetworkError("the stream ended without a Reply.")
+        return replies[-1]
+
+    async def embed(self, request: Request) -> EmbeddingBatch:
+        """A vector for each of `request.texts`, in order."""
+        raise RequestError("this provider has no embeddings.", model=request.model)

@@ -1,0 +1,129 @@
+"""One request, as middleware and providers see it."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypedDict
+
+import orjson
+
+from ..core.checks import require_count, require_number
+from ..middleware.codec import stored_as
+from ._messages import Message
+from ._prices import Price
+
+# Tokens: likely, and at most. A chat template may add a system prompt of its own.
+_PER_REQUEST = 3, 64
+_PER_MESSAGE = 4, 16
+_PER_PICTURE = 1000, 6000
+
+
+class Options(TypedDict, total=False):
+    """Settings of a request. Those left out, or set to None, are not sent."""
+
+    system: str | None
+    """A system message, put before a prompt that has none."""
+    temperature: float | None
+    top_p: float | None
+    max_tokens: int | None
+    stop: str | Sequence[str] | None
+    seed: int | None
+    dimensions: int | None
+    """The length of an embedding, for a model that can shorten it."""
+    extra_body: Mapping[str, Any] | None
+    """Merged into the request's JSON as it is. A None there removes that field."""
+
+
+@stored_as("llm.Request")
+@dataclass(frozen=True, slots=True)
+class Request:
+    """`messages` to answer, or `texts` to embed. `dataclasses.replace` gives a changed copy."""
+
+    messages: tuple[Message, ...]
+    options: Options
+    texts: tuple[str, ...] = ()
+    model: str = ""
+    address: str = ""
+    price: Price | None = field(default=None, compare=False, repr=False)
+    _headers: list[Mapping[str, str]] = field(default_factory=list, compare=False, repr=False)
+
+    @property
+    def estimated_tokens(self) -> int:
+        """About how many tokens the prompt has, worked out from its length."""
+        # Four characters of English make a token, and so does one of Chinese.
+        quarters, pictures = 0.0, 0
+        for text in self._pieces():
+            if text is None:
+                pictures += 1
+            else:
+                quarters += len(text) if text.isascii() else 1.5 * _size(text) - 0.5 * len(text)
+        return self._overhead(pictures, 0) + int(quarters + 3) // 4
+
+    @property
+    def most_tokens(self) -> int:
+        """A number of tokens that the prompt stays below: no token is shorter than a byte."""
+        pieces = list(self._pieces())
+        return self._overhead(pieces.count(None), 1) + sum(_size(text) for text in pieces if text)
+
+    @property
+    def max_tokens(self) -> int | None:
+        """The longest that the reply can be, if that is set."""
+        return 0 if self.texts else self.options.get("max_tokens")
+
+    @property
+    def response_headers(self) -> Mapping[str, str]:
+        """The headers of the latest response to this request, once they have come."""
+        return self._headers[-1] if self._headers else {}
+
+    def report_headers(self, headers: Mapping[str, str]) -> None:
+        """For a provider to call. Names must be in lower case, or be looked up in any case."""
+        self._headers[:] = (headers,)
+
+    def _overhead(self, pictures: int, bound: int) -> int:
+        messages = _PER_MESSAGE[bound] * len(self.messages) + 2 * bound * len(self.texts)
+        return _PER_REQUEST[bound] * bool(self.messages) + messages + _PER_PICTURE[bound] * pictures
+
+    def _pieces(self) -> Iterator[str | None]:
+        """Each text, and None for each part that is not text."""
+        yield from self.texts
+        for message in self.messages:
+            if isinstance(message.content, str):
+                yield message.content
+            else:
+                yield message.text
+                yield from (None for _ in message.media)
+            for call in message.tool_calls:
+                yield call.name + orjson.dumps(call.arguments, default=str).decode()
+
+
+def _size(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))
+
+
+def merge_options(defaults: Options, options: Options) -> Options:
+    require_known(options, Options.__annotations__)
+    require_number("temperature", options.get("temperature"), zero=True)
+    require_number("top_p", options.get("top_p"), zero=True)
+    merged: Any = {**defaults, **options}
+    for name in ("max_tokens", "dimensions"):
+        if merged.get(name) is not None:
+            require_count(name, merged[name])
+    if options.get("extra_body") and defaults.get("extra_body"):
+        merged["extra_body"] = {**(defaults["extra_body"] or {}), **merged["extra_body"]}
+    if isinstance(merged.get("stop"), str):
+        merged["stop"] = [merged["stop"]]
+    return {name: value for name, value in merged.items() if value is not None}  # type: ignore[return-value]
+
+
+def require_known(options: Mapping[str, object], known: Collection[str]) -> None:
+    for name in options:
+        if name not in known:
+            near = difflib.get_close_matches(name, known, n=1, cutoff=0.8)
+            advice = (
+                f"Did you mean `{near[0]}`?"
+                if near
+                else f"To send it to the server as it is, use extra_body={{{name!r}: ...}}."
+            )
+            raise TypeError(f"this model has no option `{name}`. {advice}")

@@ -1,0 +1,79 @@
+"""Putting a cost on each reply, and adding them up."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator
+from contextlib import AbstractContextManager, aclosing
+from dataclasses import replace
+from threading import Lock
+from typing import Any, Self
+
+from ..middleware import Middleware, ambient
+from ._chunks import Reply, Usage
+from ._prices import Price
+
+
+class _OnResult(Middleware):
+    """Passes each reply or batch of embeddings through `_see`."""
+
+    def _see(self, result: Any) -> Any:
+        return result
+
+    async def call(self, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self._see(await fn(*args, **kwargs))
+
+    async def stream(self, fn: Any, /, *args: Any, **kwargs: Any) -> AsyncGenerator[Any]:
+        async with aclosing(fn(*args, **kwargs)) as chunks:
+            async for chunk in chunks:
+                yield self._see(chunk) if type(chunk) is Reply else chunk
+
+
+class Pricing(_OnResult):
+    def __init__(self, price: Price, overrules: bool) -> None:
+        self._price = price
+        self._overrules = overrules
+
+    def _see(self, result: Any) -> Any:
+        usage = result.usage
+        if not usage.total_tokens or (usage.cost is not None and not self._overrules):
+            return result
+        return replace(result, usage=replace(usage, cost=self._price.cost(usage)))
+
+
+class Tally:
+    """Adds up the models' replies inside its `with` block, those of runs and tasks begun there too.
+
+    Replies from a cache do not count. Tallies nest.
+    """
+
+    def __init__(self) -> None:
+        self.requests = 0
+        self.usage = Usage()
+        self._block: AbstractContextManager[None] | None = None
+
+    def __enter__(self) -> Self:
+        if self._block is not None:
+            raise RuntimeError("this Tally is in use. Enter it once, outside the tasks.")
+        self._block = ambient.applying(inner=(_Counter(self),))
+        self._block.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        block, self._block = self._block, None
+        assert block is not None
+        block.__exit__(None, None, None)
+
+    def __repr__(self) -> str:
+        return f"Tally(requests={self.requests}, usage={self.usage})"
+
+
+class _Counter(_OnResult):
+    def __init__(self, tally: Tally) -> None:
+        self._tally = tally
+        self._lock = Lock()
+
+    def _see(self, result: Any) -> Any:
+        with self._lock:
+            self._tally.requests += 1
+            self._tally.usage += result.usage
+        return result

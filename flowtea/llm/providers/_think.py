@@ -1,0 +1,44 @@
+"""Reasoning that a server leaves in the answer, as a leading `<think>...</think>`."""
+
+from __future__ import annotations
+
+_OPEN, _CLOSE = "<think>", "</think>"
+_MOST_BLANKS = 64
+
+
+class Think:
+    """Splits text into reasoning and answer, however it is cut into pieces."""
+
+    def __init__(self, echoes: bool) -> None:
+        self.echoes = echoes
+        """The server also sends the reasoning apart, so this copy is dropped."""
+        self.done = False
+        self._held = ""
+        self._phase = "before"
+
+    def feed(self, piece: str) -> tuple[str, str]:
+        text, thought = self._held + piece, ""
+        self._held = ""
+        if self._phase == "before":
+            start = text[:_MOST_BLANKS].lstrip() + text[_MOST_BLANKS:]
+            if start.startswith(_OPEN):
+                self._phase, text = "inside", start[len(_OPEN) :]
+            elif _OPEN.startswith(start):
+                self._held = text
+                return "", ""
+            else:
+                self.done = True
+                return "", text
+        if self._phase == "inside":
+            thought, closed, text = text.partition(_CLOSE)
+            if closed:
+                self._phase = "after"
+            elif (cut := thought.rfind("<")) >= 0 and _CLOSE.startswith(thought[cut:]):
+                thought, self._held = thought[:cut], thought[cut:]
+        text = text.lstrip()
+        self.done = bool(text)
+        return "" if self.echoes else thought, text
+
+    def flush(self) -> tuple[str, str]:
+        held, self._held = self._held, ""
+        return ("", held) if self._phase == "before" else ("" if self.echoes else held, "")

@@ -1,0 +1,29 @@
+"""The errors that middleware raises of its own accord. None is worth an immediate retry.
+
+FlowError
+├── RateLimitTimeout      also a TimeoutError
+├── QuotaError
+└── StorageError
+"""
+
+from ..core import FlowError
+
+
+class RateLimitTimeout(FlowError, TimeoutError):
+    """A call would wait longer than its limiter's `timeout`, and was not made."""
+
+    retryable = False
+    estimated = 0.0
+    """The seconds that the wait was expected to take."""
+
+
+class QuotaError(FlowError):
+    """A call does not fit in what is left of a quota, and was not made."""
+
+    retryable = False
+
+
+class StorageError(FlowError):
+    """A file or a server in which flowtea keeps something cannot be read or written."""
+
+    retryable = False

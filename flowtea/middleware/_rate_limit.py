@@ -1,0 +1,116 @@
+"""`RateLimit`, and the stand-by limiter of a model that was given none."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Callable, Hashable
+from contextlib import aclosing
+from threading import RLock
+from typing import Any
+
+from ..core.checks import require_count, require_number, require_seconds
+from ._base import Call, Middleware, Stream
+from ._gate import Figures, Gate, Permit
+from ._line import Guard, clock
+from ._signals import is_refusal
+
+_FEWEST_TO_SWEEP = 1024
+_CALM_SECONDS = 300.0
+
+
+class RateLimit(Guard):
+    """A token bucket. Calls go first come first served, evenly paced unless `burst` allows more.
+
+    `rpm` or `rps` limits calls, `tpm` their tokens, and `concurrency` how many run at once. The
+    limiter slows down when the server's headers or a 429 say so, and with no figures it finds the
+    limit from those alone.
+
+    A call that would wait longer than `timeout` raises `RateLimitTimeout`. `key` is called with
+    each call's arguments, and every distinct result has a bucket of its own. A call that is
+    cancelled while it waits gives its place back.
+    """
+
+    def __init__(
+        self,
+        *,
+        rpm: float | None = None,
+        rps: float | None = None,
+        tpm: float | None = None,
+        burst: int = 1,
+        concurrency: int | None = None,
+        timeout: float | None = None,
+        key: Callable[..., Hashable] | None = None,
+    ) -> None:
+        for name, rate in (("rpm", rpm), ("rps", rps), ("tpm", tpm)):
+            require_number(name, rate)
+        require_count("burst", burst)
+        require_seconds("timeout", timeout, zero=True)
+        if concurrency is not None:
+            require_count("concurrency", concurrency)
+        if key is not None and not callable(key):
+            raise TypeError("`key` must be a function of the call's arguments.")
+        requests = min((rate for rate in (rps, rpm and rpm / 60) if rate), default=None)
+        self._figures = Figures(requests, tpm and tpm / 60, burst, concurrency, timeout)
+        self._key = key
+        self._lock = RLock()
+        self._gates: dict[Hashable, Gate] = {}
+        self._sweep_at = _FEWEST_TO_SWEEP
+
+    def _join(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Gate, Permit]:
+        key, permit = self._key and self._key(*args, **kwargs), Permit(args)
+        with self._lock:
+            gate = self._gates.get(key) or self._open(key)
+            gate.join(permit)
+        return gate, permit
+
+    def _open(self, key: Hashable) -> Gate:
+        now = clock()
+        if len(self._gates) >= self._sweep_at:
+            self._gates = {key: g for key, g in self._gates.items() if not g.is_at_rest(now)}
+            self._sweep_at = max(_FEWEST_TO_SWEEP, 2 * len(self._gates))
+        gate = self._gates[key] = Gate(self._figures, self._lock, now)
+        return gate
+
+
+class Standby(Middleware):
+    """Holds nothing back until a refusal. Then, until things are calm, it is a `RateLimit()`."""
+
+    def __init__(self) -> None:
+        self._awake: tuple[RateLimit, Gate] | None = None
+
+    async def call(self, fn: Call, /, *args: Any, **kwargs: Any) -> Any:
+        if self._awake and (limit := self._limit()):
+            return await limit.call(fn, *args, **kwargs)
+        try:
+            return await fn(*args, **kwargs)
+        except Exception as error:
+            self._hear(error)
+            raise
+
+    async def stream(self, fn: Stream, /, *args: Any, **kwargs: Any) -> AsyncGenerator[Any]:
+        limit = self._awake and self._limit()
+        try:
+            items = limit.stream(fn, *args, **kwargs) if limit else fn(*args, **kwargs)
+            async with aclosing(items):
+                async for item in items:
+                    yield item
+        except Exception as error:
+            if not limit:
+                self._hear(error)
+            raise
+
+    def _limit(self) -> RateLimit | None:
+        if (awake := self._awake) is None:
+            return None
+        limit, gate = awake
+        if gate.waiting or clock() < gate.refused_at + _CALM_SECONDS:
+            return limit
+        self._awake = None
+        return None
+
+    def _hear(self, error: Exception) -> None:
+        if is_refusal(error):
+            if (awake := self._awake) is None:
+                limit = RateLimit()
+                awake = self._awake = limit, limit._open(None)
+            with awake[1].lock:
+                awake[1].hear_refusal(error, None, clock())

@@ -1,0 +1,119 @@
+"""`Retry`."""
+
+from __future__ import annotations
+
+import asyncio
+import random
+from collections.abc import AsyncGenerator, Callable
+from itertools import count
+from typing import Any, TypeAlias
+
+from ..core import events
+from ..core.checks import require_count, require_number
+from ._base import Call, Middleware, Stream
+from ._headers import PATIENCE, retry_after
+from ._signals import headers_of, is_hopeless, is_passing
+
+On: TypeAlias = type[Exception] | tuple[type[Exception], ...] | Callable[[Exception], bool]
+
+_jitter = random.Random()  # the user's seeded sequence stays undisturbed
+
+
+class Retry(Middleware):
+    """Makes up to `attempts` calls in all, and raises the last one's own error.
+
+    By default it repeats what passes by itself: network errors, timeouts, 429s and 5xx. `on` names
+    other exception classes, or is a function of the error. It waits as long as the response's
+    `Retry-After` says, or else `delay`, times `backoff` after each failure, up to `max_delay`.
+
+    A generator is retried only before its first item.
+    """
+
+    def __init__(
+        self,
+        attempts: int = 3,
+        *,
+        on: On | None = None,
+        delay: float = 0.5,
+        backoff: float = 2.0,
+        max_delay: float = 30.0,
+    ) -> None:
+        require_count("attempts", attempts)
+        for name, value in (("delay", delay), ("backoff", backoff), ("max_delay", max_delay)):
+            require_number(name, -1 if value is None else value, zero=name != "backoff")
+        self._attempts = attempts
+        self._wanted = _predicate(on)
+        self._delay = delay
+        self._backoff = backoff
+        self._max_delay = max_delay
+        self._has_succeeded = False
+
+    async def call(self, fn: Call, /, *args: Any, **kwargs: Any) -> Any:
+        attempt = 1
+        while True:
+            try:
+                result = await fn(*args, **kwargs)
+                self._has_succeeded = True
+                return result
+            except Exception as error:
+                if (seconds := self._wait_after(error, attempt)) is None:
+                    raise
+            await asyncio.sleep(seconds)
+            attempt += 1
+
+    async def stream(self, fn: Stream, /, *args: Any, **kwargs: Any) -> AsyncGenerator[Any]:
+        for attempt in count(1):
+            items = fn(*args, **kwargs)
+            try:
+                first = await items.__anext__()
+                break
+            except StopAsyncIteration:
+                return
+            except Exception as error:
+                if (seconds := self._wait_after(error, attempt)) is None:
+                    raise
+            await asyncio.sleep(seconds)
+        self._has_succeeded = True
+        try:
+            yield first
+            async for item in items:
+                yield item
+        finally:
+            await items.aclose()
+
+    def _attempts_for(self, error: Exception) -> int:
+        return self._attempts
+
+    def _wait_after(self, error: Exception, attempt: int) -> float | None:
+        if not self._wanted(error):
+            return None
+        if attempt >= self._attempts_for(error):
+            if attempt > 1:
+                _note(error, f"Gave up after {attempt} attempts.")
+            return None
+        if (asked := retry_after(headers_of(error))) is None:
+            longest = min(self._delay * self._backoff ** min(attempt - 1, 64), self._max_delay)
+            seconds = longest * _jitter.uniform(0.75, 1)
+        elif asked > max(PATIENCE, self._max_delay):
+            _note(error, f"Not retried: the server wants a wait of {asked:,.0f} s.")
+            return None
+        else:
+            seconds = asked
+        events.emit("retry", attempt=attempt, error=error, seconds=seconds)
+        return seconds
+
+
+def _predicate(on: On | None) -> Callable[[Exception], bool]:
+    if on is None:
+        return lambda error: not is_hopeless(error) and is_passing(error)
+    if callable(on) and not isinstance(on, type):
+        return on
+    kinds = on if isinstance(on, tuple) else (on,)
+    if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):
+        raise TypeError(f"`on` is an exception class, a tuple of them or a function, not {on!r}.")
+    return lambda error: isinstance(error, kinds) and not is_hopeless(error)
+
+
+def _note(error: Exception, note: str) -> None:
+    if note not in (notes := getattr(error, "__notes__", [])):
+        vars(error)["__notes__"] = [*notes, note]

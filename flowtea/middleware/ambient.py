@@ -1,0 +1,38 @@
+"""Middleware for every model request in a block of code, whoever built the model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from ._base import Middleware
+
+
+@dataclass(frozen=True, eq=False)
+class Ambient:
+    outer: tuple[Middleware, ...] = ()
+    """Outside the retries: sees each call once."""
+    inner: tuple[Middleware, ...] = ()
+    """Next to the provider: sees each request that is really sent."""
+    bare: bool = False
+    """No retries, no stand-by limiter and no cache, so that a measurement sees the server."""
+
+
+current: ContextVar[Ambient] = ContextVar("flowtea.ambient", default=Ambient())  # noqa: B039
+
+
+@contextmanager
+def applying(
+    *, outer: tuple[Middleware, ...] = (), inner: tuple[Middleware, ...] = (), bare: bool = False
+) -> Iterator[None]:
+    before = current.get()
+    # One that applies already must not count a request twice, or wait for itself.
+    outer = tuple(layer for layer in outer if layer not in before.outer)
+    inner = tuple(layer for layer in inner if layer not in before.inner)
+    token = current.set(Ambient(before.outer + outer, before.inner + inner, before.bare or bare))
+    try:
+        yield
+    finally:
+        current.reset(token)

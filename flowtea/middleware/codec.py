@@ -1,0 +1,164 @@
+"""Python values as JSON that gives the same values back. This is a stored format.
+
+What JSON lacks is written as `{"$": [type, contents]}`. Reading builds only classes that the
+program has already imported, so a file cannot make it load code.
+"""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import math
+import sys
+from collections.abc import Callable, Mapping
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from functools import reduce
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, TypeVar
+from uuid import UUID
+from weakref import WeakValueDictionary
+
+import orjson
+
+C = TypeVar("C", bound=type)
+
+_AS_TEXT: dict[type, tuple[str, Callable[[Any], Any], Callable[[Any], Any]]] = {
+    int: ("int", hex, lambda text: int(text, 16)),
+    float: ("float", repr, float),
+    bytes: ("bytes", lambda data: base64.b64encode(data).decode(), base64.b64decode),
+    datetime: ("datetime", datetime.isoformat, datetime.fromisoformat),
+    date: ("date", date.isoformat, date.fromisoformat),
+    time: ("time", time.isoformat, time.fromisoformat),
+    timedelta: (
+        "timedelta",
+        lambda t: [t.days, t.seconds, t.microseconds],
+        lambda t: timedelta(*t),
+    ),
+    Decimal: ("decimal", str, Decimal),
+    UUID: ("uuid", str, UUID),
+    type(Path()): ("path", str, Path),
+}
+_FROM_TEXT = {name: read for name, _, read in _AS_TEXT.values()}
+_COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset, "dict": dict}
+
+_names: dict[type, str] = {}
+_classes: WeakValueDictionary[str, type] = WeakValueDictionary()
+
+
+def stored_as(name: str) -> Callable[[C], C]:
+    """Give one of our classes a name that outlives its module's."""
+
+    def register(kind: C) -> C:
+        _names[kind], _classes[name] = name, kind
+        return kind
+
+    return register
+
+
+def dumps(value: object) -> bytes:
+    """Raises `TypeError` for a value that could not be read back."""
+    return _write(value, keyed=False)
+
+
+def digest(value: object) -> bytes:
+    """A key that is equal for equal values, in any process."""
+    return sha256(_write(value, keyed=True)).digest()
+
+
+def loads(data: bytes) -> Any:
+    """Raises `ValueError` if the data is damaged, or its classes have changed or gone."""
+    try:
+        plain = orjson.loads(data)
+        return _revive(plain) if b'{"$":' in data else plain
+    except (LookupError, AttributeError, TypeError, ArithmeticError) as error:
+        raise ValueError(f"a stored value cannot be read: {error!r}") from None
+
+
+def _write(value: object, keyed: bool) -> bytes:
+    try:
+        return orjson.dumps(_flatten(value, keyed), option=orjson.OPT_SORT_KEYS if keyed else None)
+    except RecursionError:
+        raise TypeError("a value that contains itself, or is nested so deep, has no JSON") from None
+
+
+def _flatten(value: Any, keyed: bool) -> Any:
+    kind = type(value)
+    if kind is str or kind is bool or value is None:
+        return value
+    if (kind is int and abs(value) < 2**63) or (kind is float and math.isfinite(value)):
+        return value
+    if kind is list:
+        return [_flatten(item, keyed) for item in value]
+    if kind is dict and "$" not in value and all(type(key) is str for key in value):
+        return {key: _flatten(item, keyed) for key, item in value.items()}
+    return {"$": _tagged(value, keyed)}
+
+
+def _tagged(value: Any, keyed: bool) -> tuple[str, Any]:
+    kind = type(value)
+    if kind in _AS_TEXT:
+        name, write, _ = _AS_TEXT[kind]
+        return name, write(value)
+    if kind is tuple:
+        return "tuple", _flatten(list(value), keyed)
+    if kind is set or kind is frozenset:
+        return kind.__name__, sorted(_flatten(list(value), keyed), key=repr)
+    if isinstance(value, Enum):
+        return _name(kind), _flatten(value.value, keyed)
+    if dataclasses.is_dataclass(kind):
+        fields = {f: getattr(value, f.name) for f in dataclasses.fields(value)}
+        if keyed and kind in _names:  # so that a new field leaves old keys as they were
+            fields = {f: v for f, v in fields.items() if f.compare and v != f.default}
+        return _name(kind), {f.name: _flatten(item, keyed) for f, item in fields.items()}
+    if isinstance(value, tuple) and hasattr(kind, "_fields"):
+        return _name(kind), _flatten(value._asdict(), keyed)  # type: ignore[attr-defined]
+    if hasattr(kind, "model_validate_json"):
+        return _name(kind), value.model_dump_json(by_alias=True, round_trip=True)
+    if isinstance(value, Mapping):
+        return "dict", [_flatten(list(pair), keyed) for pair in value.items()]
+    if hasattr(value, "tolist"):  # NumPy's numbers and arrays
+        return "plain", _flatten(value.tolist(), keyed)
+    raise TypeError(f"a {kind.__module__}.{kind.__qualname__} has no JSON")
+
+
+def _name(kind: type) -> str:
+    name = _names.get(kind) or f"{kind.__module__}:{kind.__qualname__}"
+    _classes[name] = kind
+    return name
+
+
+def _revive(plain: Any) -> Any:
+    if type(plain) is list:
+        return [_revive(item) for item in plain]
+    if type(plain) is not dict:
+        return plain
+    if "$" not in plain:
+        return {key: _revive(item) for key, item in plain.items()}
+    name, contents = plain["$"]
+    if name in _FROM_TEXT:
+        return _FROM_TEXT[name](contents)
+    contents = _revive(contents)
+    if name == "plain":
+        return contents
+    return _COLLECTIONS[name](contents) if name in _COLLECTIONS else _build(name, contents)
+
+
+def _build(name: str, contents: Any) -> Any:
+    kind: Any = _classes.get(name)
+    if kind is None:
+        module, _, path = name.partition(":")
+        kind = reduce(getattr, path.split("."), sys.modules[module])
+    if issubclass(kind, Enum):
+        return kind(contents)
+    if dataclasses.is_dataclass(kind):
+        late = [f.name for f in dataclasses.fields(kind) if not f.init]
+        value = kind(**{k: v for k, v in contents.items() if k not in late})  # type: ignore[operator]
+        for field in late:
+            object.__setattr__(value, field, contents[field])
+        return value
+    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+        return kind(**contents)
+    return kind.model_validate_json(contents)
