@@ -1,9 +1,12 @@
 """Memory and start-up time, each figure from a fresh process."""
 
+import compileall
 import subprocess
 import sys
 from functools import partial
 from statistics import median
+
+import flowtea
 
 from .measure import Row, in_turns, ratio
 
@@ -51,6 +54,7 @@ def memory(rounds):
 
 
 def imports(rounds):
+    compileall.compile_dir(flowtea.__path__[0], quiet=1)  # as pip does for what it installs
     runs = (partial(figure, IMPORT_TIME, name) for name in ("flowtea", "httpx"))
     ours, theirs = in_turns(rounds * 3, *runs)
     times = ratio(ours, theirs)

@@ -67,7 +67,7 @@ async def by_callers(ask, failure):
 
 
 def trial(client, setting, troubled):
-    """The share of the allowed throughput, the share of requests refused, and how many were lost."""
+    """The shares of the allowed throughput used and of requests refused, and the number lost."""
     rng, answered = random.Random(1), itertools.count(1)
 
     def reply(request):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from ..middleware.codec import stored_as
@@ -55,6 +55,10 @@ class Usage:
     def total_tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
+    def _costing(self, cost: float) -> Usage:
+        parts = self.cached_tokens, self.reasoning_tokens, self.cache_write_tokens
+        return Usage(self.input_tokens, self.output_tokens, *parts, cost)
+
     def __add__(self, other: Usage) -> Usage:
         costs = [part.cost for part in (self, other) if part.total_tokens or part.cost is not None]
         return Usage(
@@ -83,8 +87,10 @@ class Reply:
     echo: dict[str, Any] | None = None
     """What this reply's server wants back with it in a later prompt, such as signed reasoning."""
 
-    def _at_no_cost(self) -> Reply:
-        return replace(self, usage=replace(self.usage, cost=0.0))
+    def _costing(self, cost: float) -> Reply:
+        # `replace` takes twice as long, and this is done for every reply.
+        start = self.content, self.tool_calls, self.finish_reason, self.usage._costing(cost)
+        return Reply(*start, self.model, self.id, self.reasoning, self.echo)
 
 
 @stored_as("llm.Embedding")
@@ -103,8 +109,8 @@ class EmbeddingBatch:
     vectors: list[list[float]]
     usage: Usage = Usage()
 
-    def _at_no_cost(self) -> EmbeddingBatch:
-        return replace(self, usage=replace(self.usage, cost=0.0))
+    def _costing(self, cost: float) -> EmbeddingBatch:
+        return EmbeddingBatch(self.vectors, self.usage._costing(cost))
 
 
 Chunk: TypeAlias = Text | Reasoning | ToolCall | Reply

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
@@ -13,11 +13,6 @@ from ..core.checks import require_count, require_number
 from ..middleware.codec import stored_as
 from ._messages import Message
 from ._prices import Price
-
-# Tokens: likely, and at most. A chat template may add a system prompt of its own.
-_PER_REQUEST = 3, 64
-_PER_MESSAGE = 4, 16
-_PER_PICTURE = 1000, 6000
 
 
 class Options(TypedDict, total=False):
@@ -52,20 +47,20 @@ class Request:
     @property
     def estimated_tokens(self) -> int:
         """About how many tokens the prompt has, worked out from its length."""
-        # Four characters of English make a token, and so does one of Chinese.
-        quarters, pictures = 0.0, 0
-        for text in self._pieces():
-            if text is None:
-                pictures += 1
-            else:
-                quarters += len(text) if text.isascii() else 1.5 * _size(text) - 0.5 * len(text)
-        return self._overhead(pictures, 0) + int(quarters + 3) // 4
+        texts, pictures = self._contents()
+        quarters = 3.0
+        for text in texts:  # four characters of English make a token, and so does one of Chinese
+            quarters += len(text) if text.isascii() else 1.5 * _size(text) - 0.5 * len(text)
+        framing = 4 * len(self.messages) + 3 if self.messages else 0
+        return int(quarters) // 4 + framing + 1000 * pictures
 
     @property
     def most_tokens(self) -> int:
         """A number of tokens that the prompt stays below: no token is shorter than a byte."""
-        pieces = list(self._pieces())
-        return self._overhead(pieces.count(None), 1) + sum(_size(text) for text in pieces if text)
+        texts, pictures = self._contents()
+        # A chat template may add a system prompt of its own.
+        framing = 16 * len(self.messages) + 64 if self.messages else 2 * len(texts)
+        return sum(map(_size, texts)) + framing + 6000 * pictures
 
     @property
     def max_tokens(self) -> int | None:
@@ -81,21 +76,18 @@ class Request:
         """For a provider to call. Names must be in lower case, or be looked up in any case."""
         self._headers[:] = (headers,)
 
-    def _overhead(self, pictures: int, bound: int) -> int:
-        messages = _PER_MESSAGE[bound] * len(self.messages) + 2 * bound * len(self.texts)
-        return _PER_REQUEST[bound] * bool(self.messages) + messages + _PER_PICTURE[bound] * pictures
-
-    def _pieces(self) -> Iterator[str | None]:
-        """Each text, and None for each part that is not text."""
-        yield from self.texts
+    def _contents(self) -> tuple[list[str], int]:
+        """The texts, and how many parts are not text."""
+        texts, pictures = list(self.texts), 0
         for message in self.messages:
             if isinstance(message.content, str):
-                yield message.content
+                texts.append(message.content)
             else:
-                yield message.text
-                yield from (None for _ in message.media)
+                texts.append(message.text)
+                pictures += len(message.media)
             for call in message.tool_calls:
-                yield call.name + orjson.dumps(call.arguments, default=str).decode()
+                texts.append(call.name + orjson.dumps(call.arguments, default=str).decode())
+        return texts, pictures
 
 
 def _size(text: str) -> int:

@@ -2,30 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator
-from contextlib import AbstractContextManager, aclosing
-from dataclasses import replace
+from abc import abstractmethod
+from contextlib import AbstractContextManager
 from threading import Lock
 from typing import Any, Self
 
-from ..middleware import Middleware, ambient
+from ..middleware import ambient
+from ..middleware._fused import Begin, Begun, Fused
 from ._chunks import Reply, Usage
 from ._prices import Price
 
 
-class _OnResult(Middleware):
+class _OnResult(Fused):
     """Passes each reply or batch of embeddings through `_see`."""
 
-    def _see(self, result: Any) -> Any:
-        return result
+    @abstractmethod
+    def _see(self, result: Any) -> Any: ...
 
     async def call(self, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
         return self._see(await fn(*args, **kwargs))
 
-    async def stream(self, fn: Any, /, *args: Any, **kwargs: Any) -> AsyncGenerator[Any]:
-        async with aclosing(fn(*args, **kwargs)) as chunks:
-            async for chunk in chunks:
-                yield self._see(chunk) if type(chunk) is Reply else chunk
+    async def _begin(self, begin: Begin, /, *args: Any, **kwargs: Any) -> Begun:
+        begun = await begin(*args, **kwargs)
+        begun.watched = Reply
+        begun.changes += (self._see,)
+        return begun
 
 
 class Pricing(_OnResult):
@@ -37,7 +38,7 @@ class Pricing(_OnResult):
         usage = result.usage
         if not usage.total_tokens or (usage.cost is not None and not self._overrules):
             return result
-        return replace(result, usage=replace(usage, cost=self._price.cost(usage)))
+        return result._costing(self._price.cost(usage))
 
 
 class Tally:

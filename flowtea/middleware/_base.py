@@ -42,10 +42,10 @@ class Middleware:
             kind = "an async generator" if streams else "an async function"
             raise TypeError(f"{type(self).__name__} needs a `{hook}` method to wrap {kind}.")
         inner = fn if streams or iscoroutinefunction(fn) else _awaiting(fn)
-        return cast(F, update_wrapper(_Wrapped(method, self, inner), fn))
+        return cast(F, update_wrapper(Wrapped(method, self, inner), fn))
 
 
-class _Wrapped(partial[Any]):
+class Wrapped(partial[Any]):
     """A partial has its function's kind and, unlike a closure, adds no step to a token's way."""
 
     def __get__(self, owner: object, kind: type | None = None) -> Any:

@@ -24,22 +24,30 @@ class Bucket:
     def level(self, now: float) -> float:
         if now > self._at:
             if self._level < self.depth:
-                self._level = min(self.depth, self._level + (now - self._at) * self.rate)
+                level = self._level + (now - self._at) * self.rate
+                self._level = level if level < self.depth else self.depth
             self._at = now
         return self._level
 
     def delay(self, now: float, ahead: float = 0.0) -> float:
         """Seconds until the turn of a caller who has the amount `ahead` queued before it."""
+        if self._level >= ahead:
+            return 0.0
         debt = ahead - self.level(now)
         return max(0.0, debt / self.rate + self._at - now) if debt > 0 else 0.0
 
-    def take(self, amount: float, now: float) -> None:
+    def take(self, amount: float, now: float) -> float:
+        """Returns all that has been taken so far."""
         self._level = self.level(now) - amount
         self.taken += amount
+        return self.taken
 
     def give_back(self, amount: float, most: float) -> None:
         """A negative amount takes more. The level does not rise past `most`."""
-        self._level = min(self._level + amount, max(most, self._level))
+        if (level := self._level + amount) <= most or amount < 0:
+            self._level = level
+        elif self._level < most:
+            self._level = most
         self.taken -= amount
 
     def lower_to(self, level: float, now: float) -> None:
@@ -82,9 +90,11 @@ class Window:
 
     def add(self, amount: float, now: float) -> Entry:
         entry = Entry(amount, inf if self._seconds is None else now + self._seconds)
-        self._total = self.total(now) + amount
+        self._total += amount
         if self._seconds is not None:
             self._entries.append(entry)
+            if self._entries[0].expires <= now:
+                self.total(now)
         return entry
 
     def amend(self, entry: Entry, amount: float) -> None:

@@ -71,7 +71,9 @@ class Cache(Middleware):
         name, fn = "", inspect.unwrap(fn)
         while isinstance(fn, partial):
             fn, args, kwargs = inspect.unwrap(fn.func), fn.args + args, fn.keywords | kwargs
-        if not (args and hasattr(args[0], "estimated_tokens")):  # a request names its own model
+        if not (
+            args and hasattr(type(args[0]), "estimated_tokens")
+        ):  # a request names its own model
             name = _name(fn)
             # Two closures or bound methods of one name would answer with each other's results.
             if (inspect.ismethod(fn) or "<" in name) and self._seen.setdefault(name, fn) != fn:
@@ -154,4 +156,4 @@ def _name(fn: Any) -> str:
 
 def _free(item: Any) -> Any:
     """A model's reply that nobody paid for this time says so."""
-    return item._at_no_cost() if hasattr(item, "_at_no_cost") else item
+    return item._costing(0.0) if hasattr(item, "_costing") else item

@@ -13,7 +13,7 @@ from ._errors import RateLimitTimeout
 from ._headers import PATIENCE, Rate, Ration, limits_in, retry_after
 from ._line import Line, Ticket
 from ._pace import Mark, Pace
-from ._signals import Used, headers_of, is_refusal, used_by, was_free, was_unsent
+from ._signals import headers_of, is_refusal, used_by, was_free, was_unsent
 
 _FIRST_GUESS = 256
 """Tokens in a reply, until one has been seen."""
@@ -43,19 +43,19 @@ class _Stated:
 
 
 class Permit(Ticket):
-    prompt = 0
-    cap: int | None = None
-    held_back = False
+    __slots__ = ("at", "cap", "entry", "held_back", "mark", "most", "prompt", "reserved", "taken")
     at: float
     mark: Mark
+    most: float
     reserved: dict[str, float]
     taken: dict[str, float]
     entry: Entry
 
     def __init__(self, args: tuple[Any, ...]) -> None:
-        super().__init__(args)
-        if (request := self.request) is not None:
-            self.prompt, self.cap = request.estimated_tokens, request.max_tokens
+        Ticket.__init__(self, args)
+        self.held_back = False
+        self.prompt: int = self.request.estimated_tokens if self.request else 0
+        self.cap: int | None = self.request.max_tokens if self.request else None
 
 
 class Gate(Line):
@@ -71,6 +71,8 @@ class Gate(Line):
                 self._set_rate(unit, rate, now)
         # The buckets keep the pace even. This keeps any minute within `tpm`, whatever the sizes.
         self._minute = Window(60) if figures.tokens else None
+        self._per_minute = (figures.tokens or 0) * 60 + 1e-6
+        self._places = figures.concurrency or inf
         self._pace = Pace(now)
         if not (self._buckets or figures.concurrency):
             self._pace.start_gently(now)
@@ -85,16 +87,18 @@ class Gate(Line):
     # ---- Admitting
 
     def delay(self, permit: Permit, now: float) -> float:
-        if self.in_flight >= (self._figures.concurrency or inf):
+        if self.in_flight >= self._places:
             return inf
         delay = self._pace.paused_until - now
         for bucket in self._buckets.values():
-            delay = max(delay, bucket.delay(now))
+            if (wait := bucket.delay(now)) > delay:
+                delay = wait
         if self._ration is not None:
             delay = max(delay, self._ration_delay(self._ration, now))
-        if (minute := self._minute) is not None and (spent := minute.total(now)) > 0:
-            assert self._figures.tokens is not None
-            if spent + self._most_tokens(permit) > self._figures.tokens * 60 + 1e-6:
+        if (minute := self._minute) is not None:
+            reply = self._likely_reply(permit) if permit.cap is None else permit.cap
+            permit.most = reply + (permit.prompt * self._skew if self._skew > 1 else permit.prompt)
+            if (spent := minute.total(now)) > 0 and spent + permit.most > self._per_minute:
                 delay = max(delay, minute.next_expiry() - now)
         if self._pace.bucket is not None and (paced := self._pace.bucket.delay(now)) > max(
             delay, 0
@@ -116,10 +120,6 @@ class Gate(Line):
             return self._reply if permit.cap is None else min(self._reply, permit.cap)
         return _FIRST_GUESS if permit.cap is None else permit.cap
 
-    def _most_tokens(self, permit: Permit) -> float:
-        reply = self._likely_reply(permit) if permit.cap is None else permit.cap
-        return permit.prompt * max(self._skew, 1.0) + reply
-
     def admit(self, permit: Permit, now: float) -> None:
         permit.at = now
         permit.mark = self._pace.send(now, permit.turn is not None, permit.held_back)
@@ -128,13 +128,9 @@ class Gate(Line):
         )
         taken = permit.taken = {}
         for unit, bucket in self._buckets.items():
-            if unit != "requests" and self._figures.burst > 1:
-                burst = (self._figures.burst - 1) * reserved[unit]
-                bucket.depth = max(bucket.rate * _TOKEN_DEPTH, burst)
-            bucket.take(reserved[unit], now)
-            taken[unit] = bucket.taken
+            taken[unit] = bucket.take(reserved[unit], now)
         if self._minute is not None:
-            permit.entry = self._minute.add(self._most_tokens(permit), now)
+            permit.entry = self._minute.add(permit.most, now)
 
     def enqueue(self, permit: Permit, now: float) -> None:
         if (timeout := self._figures.timeout) is not None:
@@ -175,9 +171,10 @@ class Gate(Line):
         # A model's reply is never a refusal, and looking costs more than all the rest of this.
         refused = (error is not None or permit.request is None) and is_refusal(outcome)
         if (used := used_by(result)) is not None:
-            self._note_sizes(permit, used)
-            actual = _amounts(used.input, used.output)
-            actual["input"] -= used.cached  # Anthropic, who limits input apart, leaves these out
+            prompt, reply, cached, _ = used
+            self._note_sizes(permit, prompt, reply)
+            actual = _amounts(prompt, reply)
+            actual["input"] -= cached  # Anthropic, who limits input apart, leaves these out
             self._correct(permit, actual)
         elif was_unsent(error):
             self._correct(permit, _amounts(0, 0) | {"requests": 0})
@@ -193,11 +190,12 @@ class Gate(Line):
             request = permit.request
             self._read(request.response_headers if request else headers_of(outcome), permit, now)
 
-    def _note_sizes(self, permit: Permit, used: Used) -> None:
-        reply = used.output if permit.prompt else used.input + used.output
+    def _note_sizes(self, permit: Permit, prompt: int, reply: int) -> None:
+        if not permit.prompt:  # a plain function's whole usage is a surprise
+            reply += prompt
         self._reply = reply if self._reply is None else self._reply + (reply - self._reply) / 16
         if permit.prompt:
-            self._skew += (min(used.input / permit.prompt, 8.0) - self._skew) / 16
+            self._skew += (min(prompt / permit.prompt, 8.0) - self._skew) / 16
 
     def _correct(self, permit: Permit, actual: dict[str, float]) -> None:
         for unit in permit.taken:
@@ -225,7 +223,7 @@ class Gate(Line):
         for limit in limits_in(headers):
             if isinstance(limit, Rate):
                 self._follow(limit, permit, now)
-            elif permit is not None and permit.mark.sent >= self._ration_sent:
+            elif permit is not None and permit.mark[0] >= self._ration_sent:
                 self._ration_to(limit, permit)
 
     def _ration_to(self, ration: Ration, permit: Permit) -> None:
@@ -233,7 +231,7 @@ class Gate(Line):
         if last is not None and ration.remaining < last.remaining and self._ration_ends > permit.at:
             ends = min(ends, self._ration_ends)  # the same period, whose end is told rounded up
         self._ration = ration._replace(seconds=max(ration.seconds, last.seconds if last else 0.0))
-        self._ration_ends, self._ration_sent = ends, permit.mark.sent
+        self._ration_ends, self._ration_sent = ends, permit.mark[0]
 
     def _follow(self, stated: Rate, permit: Permit | None, now: float) -> None:
         unit, rate, remaining = stated
@@ -253,7 +251,10 @@ class Gate(Line):
         bucket.lower_to(max(left - min(known.fullest / 4, rate), -rate), now)
 
     def _set_rate(self, unit: str, rate: float, now: float) -> None:
-        depth = self._figures.burst - 1 if unit == "requests" else rate * _TOKEN_DEPTH
+        spare, requests = self._figures.burst - 1, self._own["requests"]
+        # As many seconds' worth of tokens as a burst has of requests.
+        seconds = min(spare / (requests or 1), 60)
+        depth = spare if unit == "requests" else rate * max(seconds, _TOKEN_DEPTH)
         if (bucket := self._buckets.get(unit)) is None:
             bucket = self._buckets[unit] = Bucket(rate, depth, now)
         bucket.lower_to(depth, now)

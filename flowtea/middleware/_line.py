@@ -6,14 +6,15 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import AsyncGenerator
 from contextlib import suppress
+from functools import partial
 from math import inf
 from threading import RLock
 from typing import Any
 
 from ..core import events
-from ._base import Call, Middleware, Stream
+from ._base import Call
+from ._fused import Begin, Begun, Fused
 from ._signals import mark_unsent
 
 EPSILON = 1e-6
@@ -29,11 +30,12 @@ def clock() -> float:
 class Ticket:
     """One call's place in a line. `request` is set if the call is a model's."""
 
-    turn: asyncio.Future[None] | None = None
-    admitted = False
+    __slots__ = ("admitted", "request", "turn")
 
     def __init__(self, args: tuple[Any, ...]) -> None:
-        self.request = args[0] if args and hasattr(args[0], "estimated_tokens") else None
+        self.request = args[0] if args and hasattr(type(args[0]), "estimated_tokens") else None
+        self.turn: asyncio.Future[None] | None = None
+        self.admitted = False
 
 
 class Line(ABC):
@@ -174,7 +176,7 @@ def _resolve(turn: asyncio.Future[None], verdict: Exception | None) -> None:
         turn.set_exception(verdict)
 
 
-class Guard(Middleware, ABC):
+class Guard(Fused):
     """Middleware that makes each call wait in a line, and tells the line how the call went."""
 
     @abstractmethod
@@ -192,19 +194,14 @@ class Guard(Middleware, ABC):
         line.leave(ticket, result, None)
         return result
 
-    async def stream(self, fn: Stream, /, *args: Any, **kwargs: Any) -> AsyncGenerator[Any]:
+    async def _begin(self, begin: Begin, /, *args: Any, **kwargs: Any) -> Begun:
         line, ticket = self._join(args, kwargs)
         if ticket.turn is not None:
             await line.wait(ticket)
-        item = None
         try:
-            items = fn(*args, **kwargs)
-            try:
-                async for item in items:
-                    yield item
-            finally:
-                await items.aclose()
+            begun = await begin(*args, **kwargs)
         except BaseException as error:
-            line.leave(ticket, item, error)
+            line.leave(ticket, None, error)
             raise
-        line.leave(ticket, item, None)
+        begun.endings += (partial(line.leave, ticket),)
+        return begun

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import TypeAlias
 
 from ._budgets import Bucket
 
@@ -16,11 +16,8 @@ _STEP_SECONDS, _STEP_REQUESTS, _LONGEST_STEP = 2.5, 40, 60.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
 
 
-class Mark(NamedTuple):
-    """When a request left, in requests sent and in seconds during which there was work to send."""
-
-    sent: int
-    busy: float
+Mark: TypeAlias = tuple[int, float]
+"""When a request left, in requests sent and in seconds during which there was work to send."""
 
 
 class Pace:
@@ -40,7 +37,7 @@ class Pace:
         self._last_sent = now
         self._limit: float | None = None
         self._progress = 0.0
-        self._last_refused = Mark(0, 0.0)
+        self._last_refused: Mark = 0, 0.0
         self._refused = 0
         self._reacted_at = 0
         self._fruitless = 0
@@ -51,12 +48,11 @@ class Pace:
     def trust_headers(self) -> None:
         """The server has named a new limit, which explains the refusals of all sent so far."""
         self.bucket, self._reacted_at = None, self.sent
-        self._last_refused, self._refused = Mark(self.sent, self._busy), 0
+        self._last_refused, self._refused = (self.sent, self._busy), 0
 
     def send(self, now: float, waited: bool, held_back: bool) -> Mark:
-        gap = max(0.0, now - self._last_sent)
-        if not waited:
-            usual = 1 / self.bucket.rate if self.bucket else 1.0
+        gap = now - self._last_sent
+        if not waited and gap > (usual := 1 / self.bucket.rate if self.bucket else 1.0):
             gap = min(gap, max(usual, self.paused_until - self._last_sent))
         self._last_sent = now
         self._busy += gap
@@ -65,7 +61,7 @@ class Pace:
             bucket.take(1, now)
             if held_back:  # a rate that nobody reaches has not been shown to be safe
                 bucket.rate = self._grown(bucket.rate)
-        return Mark(self.sent, self._busy)
+        return (self.sent, self._busy)
 
     def _grown(self, rate: float) -> float:
         if self._limit is None:
@@ -80,16 +76,17 @@ class Pace:
     def refused(self, mark: Mark | None, wait: float | None, now: float) -> None:
         """`mark` is None for a request that left before there was a limiter."""
         # Those that were on their way when the pace last changed say nothing about the new one.
-        if mark is not None and mark.sent > self._reacted_at:
-            accepted = mark.sent - self._last_refused.sent - max(self._refused, 1)
+        sent, busy = mark or (-1, 0.0)
+        if sent > self._reacted_at:
+            accepted = sent - self._last_refused[0] - max(self._refused, 1)
             self._fruitless = 0 if accepted > 0 else self._fruitless + 1
             if accepted > 0:
-                seconds = max(mark.busy - self._last_refused.busy, 1e-3)
+                seconds = max(busy - self._last_refused[1], 1e-3)
                 self._slow_down((accepted + 1) / seconds, now)  # this one nearly made it
-            self._last_refused, self._refused, self._reacted_at = mark, 0, self.sent
+            self._last_refused, self._refused, self._reacted_at = (sent, busy), 0, self.sent
         elif wait is None and now < self.paused_until:
             wait = 0.0
-        if mark is not None and mark.sent >= self._last_refused.sent:
+        if sent >= self._last_refused[0]:
             self._refused += 1
         if wait is None:
             wait = min(_FIRST_PAUSE * 2 ** min(self._fruitless, 10), _LONGEST_PAUSE)

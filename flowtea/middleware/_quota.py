@@ -184,13 +184,14 @@ class Ledger(Line):
         used = used_by(result)
         if used is None and was_free(error):
             return Spend(0, 0)
-        spent = Spend(used.input + used.output, used.cost or 0.0) if used else Spend(0, 0)
+        prompt, reply, _, cost = used or (0, 0, 0, None)
+        spent = Spend(prompt + reply, cost or 0.0)
         if claim.request is None:
             if error is None:
-                self._unpriced |= used is None or used.cost is None
+                self._unpriced |= cost is None
                 self._dearest = Spend(*map(max, spent, self._dearest or spent))
             return spent
         if used is None:  # cut off, or the server does not count
             return claim.spend(claim.request.estimated_tokens, self._longest_reply)
-        self._longest_reply = max(self._longest_reply, used.output)
+        self._longest_reply = max(self._longest_reply, reply)
         return spent

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable, Hashable
-from contextlib import aclosing
+from collections.abc import Callable, Hashable
 from threading import RLock
 from typing import Any
 
 from ..core.checks import require_count, require_number, require_seconds
-from ._base import Call, Middleware, Stream
+from ._base import Call
+from ._fused import Begin, Begun, Fused
 from ._gate import Figures, Gate, Permit
 from ._line import Guard, clock
 from ._signals import is_refusal
@@ -71,7 +71,7 @@ class RateLimit(Guard):
         return gate
 
 
-class Standby(Middleware):
+class Standby(Fused):
     """Holds nothing back until a refusal. Then, until things are calm, it is a `RateLimit()`."""
 
     def __init__(self) -> None:
@@ -86,17 +86,11 @@ class Standby(Middleware):
             self._hear(error)
             raise
 
-    async def stream(self, fn: Stream, /, *args: Any, **kwargs: Any) -> AsyncGenerator[Any]:
-        limit = self._awake and self._limit()
-        try:
-            items = limit.stream(fn, *args, **kwargs) if limit else fn(*args, **kwargs)
-            async with aclosing(items):
-                async for item in items:
-                    yield item
-        except Exception as error:
-            if not limit:
-                self._hear(error)
-            raise
+    async def _begin(self, begin: Begin, /, *args: Any, **kwargs: Any) -> Begun:
+        if self._awake and (limit := self._limit()):
+            return await limit._begin(begin, *args, **kwargs)
+        begun: Begun = await self.call(begin, *args, **kwargs)
+        return begun
 
     def _limit(self) -> RateLimit | None:
         if (awake := self._awake) is None:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import random
-from collections.abc import AsyncGenerator, Callable
-from itertools import count
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from ..core import events
 from ..core.checks import require_count, require_number
-from ._base import Call, Middleware, Stream
+from ._base import Call
+from ._fused import Begin, Begun, Fused
 from ._headers import PATIENCE, retry_after
 from ._signals import headers_of, is_hopeless, is_passing
 
@@ -19,7 +19,7 @@ On: TypeAlias = type[Exception] | tuple[type[Exception], ...] | Callable[[Except
 _jitter = random.Random()  # the user's seeded sequence stays undisturbed
 
 
-class Retry(Middleware):
+class Retry(Fused):
     """Makes up to `attempts` calls in all, and raises the last one's own error.
 
     By default it repeats what passes by itself: network errors, timeouts, 429s and 5xx. `on` names
@@ -61,25 +61,9 @@ class Retry(Middleware):
             await asyncio.sleep(seconds)
             attempt += 1
 
-    async def stream(self, fn: Stream, /, *args: Any, **kwargs: Any) -> AsyncGenerator[Any]:
-        for attempt in count(1):
-            items = fn(*args, **kwargs)
-            try:
-                first = await items.__anext__()
-                break
-            except StopAsyncIteration:
-                return
-            except Exception as error:
-                if (seconds := self._wait_after(error, attempt)) is None:
-                    raise
-            await asyncio.sleep(seconds)
-        self._has_succeeded = True
-        try:
-            yield first
-            async for item in items:
-                yield item
-        finally:
-            await items.aclose()
+    async def _begin(self, begin: Begin, /, *args: Any, **kwargs: Any) -> Begun:
+        begun: Begun = await Retry.call(self, begin, *args, **kwargs)
+        return begun
 
     def _attempts_for(self, error: Exception) -> int:
         return self._attempts

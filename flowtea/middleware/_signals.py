@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 _NO_HEADERS: Mapping[str, str] = {}
 _NETWORK_ERRORS = {
@@ -14,11 +14,8 @@ _NETWORK_ERRORS = {
 }
 
 
-class Used(NamedTuple):
-    input: int
-    output: int
-    cached: int
-    cost: float | None
+Used: TypeAlias = tuple[int, int, int, float | None]
+"""Input tokens, output tokens, the input tokens that were cached, and the cost."""
 
 
 def used_by(result: Any) -> Used | None:
@@ -27,13 +24,13 @@ def used_by(result: Any) -> Used | None:
     if usage is None:
         return None
     try:
-        used = Used(usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.cost)
+        used: Used = usage.input_tokens, usage.output_tokens, usage.cached_tokens, usage.cost
     except AttributeError:
         get: Any = usage.get if isinstance(usage, dict) else lambda n: getattr(usage, n, None)
         given = get("input_tokens") or get("prompt_tokens") or 0
         made = get("output_tokens") or get("completion_tokens") or 0
-        used = Used(given, made if given or made else get("total_tokens") or 0, 0, get("cost"))
-    return used if used.input or used.output or used.cost else None
+        used = given, made if given or made else get("total_tokens") or 0, 0, get("cost")
+    return used if any(used) else None
 
 
 def status_of(outcome: object) -> int | None:

@@ -144,3 +144,13 @@ async def test_arguments_survive_any_size_of_fragment(arguments, size):
 async def test_empty_arguments_are_none_and_broken_ones_are_marked(arguments, finish, malformed):
     call, _ = await chunks_from(part(0, "a", "f", arguments), delta(finish), DONE)
     assert call == ToolCall("a", "f", {}, malformed)
+
+
+async def test_events_that_only_look_alike_are_each_read_in_full():
+    def event(inside, end="null"):
+        choice = f'{{"delta":{{"content":{inside}}},"finish_reason":{end}}}'
+        return f'data: {{"id":"1","choices":[{choice}]}}\n\n'.encode()
+
+    insides = ['"a"', '"b"', '"\\"c\\n"', '"d","reasoning":"e"', "null", '""', '"f"']
+    *_, reply = await chunks_from(*map(event, insides), event('"g"', '"length"'))
+    assert (reply.content, reply.reasoning, reply.finish_reason) == ('ab"c\ndfg', "e", "length")

@@ -13,6 +13,8 @@ from .._tool_calls import ToolCallAssembler, whole_calls
 from ._failures import failure, json_or_text
 from ._think import Think
 
+_MOST_MISFITS = 8
+
 
 def read_reply(data: Mapping[str, Any], origin: str) -> Reply:
     choice = data["choices"][0]
@@ -105,9 +107,18 @@ class Decoder:
         self._wants_reasoning_back = False
         self._details: list[dict[str, Any]] = []
         self._rest: list[Chunk] = []
+        self._mould = b"", b""
+        """Most servers send the same bytes around every token, so only the token needs parsing."""
+        self._misfits = 0
 
     def decode(self, events: list[tuple[str, bytes]], chunks: list[Chunk]) -> None:
+        before, after = self._mould
         for name, data in events:
+            fits = before and data.startswith(before) and data.endswith(after) and name == "message"
+            if fits and (text := _string(data[len(before) : -len(after)])):
+                self._text.append(text)
+                chunks.append(Text(text))
+                continue
             if name != "message" or data[:1] != b"{":
                 if name == "error":
                     raise failure(json_or_text(data), None, {})
@@ -124,6 +135,9 @@ class Decoder:
                     if len(delta) == 1 and self._plain and text and type(text) is str:  # most
                         self._text.append(text)
                         chunks.append(Text(text))
+                        if self._misfits < _MOST_MISFITS and _only_text(event, choice):
+                            before, after = self._mould = _mould(data, text)
+                            self._misfits += 1
                     else:
                         self._read_delta(delta, chunks)
                 if reason := choice.get("finish_reason"):
@@ -197,6 +211,28 @@ class Decoder:
 
     def rest(self) -> list[Chunk]:
         return self._rest
+
+
+def _only_text(event: Mapping[str, Any], choice: Mapping[str, Any]) -> bool:
+    return not (choice.get("finish_reason") or event.get("usage") or "x_groq" in event)
+
+
+def _mould(data: bytes, text: str) -> tuple[bytes, bytes]:
+    """What stands before and after the text in this event, if that is beyond doubt."""
+    if data.count(b'"content"') != 1:
+        return b"", b""
+    start = data.find(b'"', data.index(b'"content"') + 9)
+    if not data.startswith(written := orjson.dumps(text), start):
+        return b"", b""
+    return data[:start], data[start + len(written) :]
+
+
+def _string(data: bytes) -> str | None:
+    try:
+        text = orjson.loads(data)
+    except orjson.JSONDecodeError:
+        return None
+    return text if type(text) is str else None
 
 
 def _merge_detail(details: list[dict[str, Any]], detail: Mapping[str, Any]) -> None:
