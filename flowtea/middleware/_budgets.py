@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from math import inf
+from typing import TypeAlias
 
 
 class Bucket:
@@ -22,11 +23,7 @@ class Bucket:
         self._at = now
 
     def level(self, now: float) -> float:
-        if now > self._at:
-            if self._level < self.depth:
-                level = self._level + (now - self._at) * self.rate
-                self._level = level if level < self.depth else self.depth
-            self._at = now
+        self.take(0, now)
         return self._level
 
     def delay(self, now: float, ahead: float = 0.0) -> float:
@@ -36,11 +33,14 @@ class Bucket:
         debt = ahead - self.level(now)
         return max(0.0, debt / self.rate + self._at - now) if debt > 0 else 0.0
 
-    def take(self, amount: float, now: float) -> float:
-        """Returns all that has been taken so far."""
-        self._level = self.level(now) - amount
+    def take(self, amount: float, now: float) -> None:
+        if now > self._at:
+            if (level := self._level) < self.depth:
+                level += (now - self._at) * self.rate
+                self._level = level if level < self.depth else self.depth
+            self._at = now
+        self._level -= amount
         self.taken += amount
-        return self.taken
 
     def give_back(self, amount: float, most: float) -> None:
         """A negative amount takes more. The level does not rise past `most`."""
@@ -61,12 +61,8 @@ class Bucket:
             self._at = until
 
 
-class Entry:
-    __slots__ = ("amount", "expires")
-
-    def __init__(self, amount: float, expires: float) -> None:
-        self.amount = amount
-        self.expires = expires
+Entry: TypeAlias = list[float]
+"""An amount, and when it expires."""
 
 
 class Window:
@@ -79,25 +75,29 @@ class Window:
 
     def total(self, now: float) -> float:
         entries = self._entries
-        while entries and entries[0].expires <= now + 1e-9:
+        while entries and entries[0][1] <= now + 1e-9:
             entry = entries.popleft()
-            entry.expires = -inf
-            self._total = self._total - entry.amount if entries else 0.0  # no rounding is left over
+            entry[1] = -inf
+            self._total = self._total - entry[0] if entries else 0.0  # no rounding is left over
         return self._total
 
+    def has_room(self, amount: float, limit: float, now: float) -> bool:
+        """An amount past the limit has room when the window is empty."""
+        return self._total + amount <= limit or not 0 < self.total(now) > limit - amount
+
     def next_expiry(self) -> float:
-        return self._entries[0].expires if self._entries else inf
+        return self._entries[0][1] if self._entries else inf
 
     def add(self, amount: float, now: float) -> Entry:
-        entry = Entry(amount, inf if self._seconds is None else now + self._seconds)
+        entry = [amount, inf if self._seconds is None else now + self._seconds]
         self._total += amount
         if self._seconds is not None:
             self._entries.append(entry)
-            if self._entries[0].expires <= now:
+            if self._entries[0][1] <= now:
                 self.total(now)
         return entry
 
     def amend(self, entry: Entry, amount: float) -> None:
-        if entry.expires != -inf:
-            self._total += amount - entry.amount
-            entry.amount = amount
+        if entry[1] != -inf:
+            self._total += amount - entry[0]
+            entry[0] = amount

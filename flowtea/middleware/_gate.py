@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from math import inf
 from threading import RLock
 from typing import Any, NamedTuple
@@ -12,7 +11,7 @@ from ._budgets import Bucket, Entry, Window
 from ._errors import RateLimitTimeout
 from ._headers import PATIENCE, Rate, Ration, limits_in, retry_after
 from ._line import Line, Ticket
-from ._pace import Mark, Pace
+from ._pace import Pace
 from ._signals import headers_of, is_refusal, used_by, was_free, was_unsent
 
 _FIRST_GUESS = 256
@@ -21,6 +20,14 @@ _TOKEN_DEPTH = 0.25
 """Seconds' worth of tokens to save up, because requests differ in size."""
 _READ_EVERY = 0.02
 _MEMORY = 60.0
+# What a request, a token of its prompt, one of its reply and a cached one count for in each unit.
+# Anthropic, who limits input apart, leaves cached tokens out.
+_WEIGHTS = {
+    "requests": (1, 0, 0, 0),
+    "tokens": (0, 1, 1, 0),
+    "input": (0, 1, 0, -1),
+    "output": (0, 0, 1, 0),
+}
 
 
 class Figures(NamedTuple):
@@ -33,28 +40,50 @@ class Figures(NamedTuple):
     timeout: float | None = None
 
 
-@dataclass(slots=True)
-class _Stated:
-    """A rate as the server's headers give it."""
+class _Allowance(Bucket):
+    """The bucket for one unit, with what the server's headers have said of it."""
 
-    rate: float
-    as_of: float
-    fullest: float = 0.0
+    __slots__ = ("as_of", "cached", "fullest", "prompt", "reply", "request", "since", "stated")
+
+    def __init__(self, unit: str, rate: float, depth: float, now: float, since: int) -> None:
+        super().__init__(rate, depth, now)
+        self.request, self.prompt, self.reply, self.cached = _WEIGHTS[unit]
+        self.since = since
+        """Requests sent up to this number took nothing from it."""
+        self.stated: float | None = None
+        self.as_of = -inf
+        self.fullest = 0.0
 
 
 class Permit(Ticket):
-    __slots__ = ("at", "cap", "entry", "held_back", "mark", "most", "prompt", "reserved", "taken")
+    """Flat, because a thousand are in flight and the garbage collector visits their parts."""
+
+    __slots__ = (
+        "at",
+        "busy",
+        "cap",
+        "entry",
+        "estimate",
+        "held_back",
+        "most",
+        "number",
+        "prompt",
+        "reply",
+        "taken",
+    )
     at: float
-    mark: Mark
+    number: int
+    busy: float
+    prompt: float
+    reply: float
     most: float
-    reserved: dict[str, float]
-    taken: dict[str, float]
     entry: Entry
 
     def __init__(self, args: tuple[Any, ...]) -> None:
         Ticket.__init__(self, args)
         self.held_back = False
-        self.prompt: int = self.request.estimated_tokens if self.request else 0
+        self.taken: dict[str, float] | None = None
+        self.estimate: int = self.request.estimated_tokens if self.request else 0
         self.cap: int | None = self.request.max_tokens if self.request else None
 
 
@@ -65,7 +94,8 @@ class Gate(Line):
         super().__init__(lock)
         self._figures = figures
         self._own = {"requests": figures.requests, "tokens": figures.tokens}
-        self._buckets: dict[str, Bucket] = {}
+        self._pace = Pace(now)
+        self._buckets: dict[str, _Allowance] = {}
         for unit, rate in self._own.items():
             if rate:
                 self._set_rate(unit, rate, now)
@@ -73,10 +103,9 @@ class Gate(Line):
         self._minute = Window(60) if figures.tokens else None
         self._per_minute = (figures.tokens or 0) * 60 + 1e-6
         self._places = figures.concurrency or inf
-        self._pace = Pace(now)
         if not (self._buckets or figures.concurrency):
             self._pace.start_gently(now)
-        self._stated: dict[str, _Stated] = {}
+        self._hears_remaining = False
         self._ration: Ration | None = None
         self._ration_ends = self._read_at = self.refused_at = -inf
         self._ration_sent = 0
@@ -95,10 +124,11 @@ class Gate(Line):
                 delay = wait
         if self._ration is not None:
             delay = max(delay, self._ration_delay(self._ration, now))
+        permit.reply = self._likely_reply(permit)
         if (minute := self._minute) is not None:
-            reply = self._likely_reply(permit) if permit.cap is None else permit.cap
-            permit.most = reply + (permit.prompt * self._skew if self._skew > 1 else permit.prompt)
-            if (spent := minute.total(now)) > 0 and spent + permit.most > self._per_minute:
+            reply = permit.reply if permit.cap is None else permit.cap
+            permit.most = reply + permit.estimate * (self._skew if self._skew > 1 else 1)
+            if not minute.has_room(permit.most, self._per_minute, now):
                 delay = max(delay, minute.next_expiry() - now)
         if self._pace.bucket is not None and (paced := self._pace.bucket.delay(now)) > max(
             delay, 0
@@ -122,30 +152,34 @@ class Gate(Line):
 
     def admit(self, permit: Permit, now: float) -> None:
         permit.at = now
-        permit.mark = self._pace.send(now, permit.turn is not None, permit.held_back)
-        reserved = permit.reserved = _amounts(
-            permit.prompt * self._skew, self._likely_reply(permit)
-        )
-        taken = permit.taken = {}
-        for unit, bucket in self._buckets.items():
-            taken[unit] = bucket.take(reserved[unit], now)
+        permit.number, permit.busy = self._pace.send(now, permit.turn is not None, permit.held_back)
+        prompt = permit.prompt = permit.estimate * self._skew
+        reply = permit.reply
+        for bucket in self._buckets.values():
+            bucket.take(bucket.request + bucket.prompt * prompt + bucket.reply * reply, now)
+        if self._hears_remaining:
+            permit.taken = {unit: bucket.taken for unit, bucket in self._buckets.items()}
         if self._minute is not None:
             permit.entry = self._minute.add(permit.most, now)
 
     def enqueue(self, permit: Permit, now: float) -> None:
         if (timeout := self._figures.timeout) is not None:
             count = len(self.waiting)
-            ahead = _amounts(self._queued_prompts * self._skew, count * self._likely_reply(permit))
-            ahead["requests"] = count
-            waits = [bucket.delay(now, ahead[unit]) for unit, bucket in self._buckets.items()]
+            prompts, replies = self._queued_prompts * self._skew, count * self._likely_reply(permit)
+            waits = (
+                bucket.delay(
+                    now, bucket.request * count + bucket.prompt * prompts + bucket.reply * replies
+                )
+                for bucket in self._buckets.values()
+            )
             if (estimated := max([self._pace.paused_until - now, *waits])) > timeout + 1e-6:
                 raise _too_long(timeout, estimated)
         super().enqueue(permit, now)
-        self._queued_prompts += permit.prompt
+        self._queued_prompts += permit.estimate
 
     def dequeue(self, permit: Permit) -> None:
         super().dequeue(permit)
-        self._queued_prompts -= permit.prompt
+        self._queued_prompts -= permit.estimate
 
     async def wait(self, ticket: Ticket) -> None:
         if (timeout := self._figures.timeout) is None or (turn := ticket.turn) is None:
@@ -173,15 +207,13 @@ class Gate(Line):
         if (used := used_by(result)) is not None:
             prompt, reply, cached, _ = used
             self._note_sizes(permit, prompt, reply)
-            actual = _amounts(prompt, reply)
-            actual["input"] -= cached  # Anthropic, who limits input apart, leaves these out
-            self._correct(permit, actual)
+            self._correct(permit, prompt, reply, cached)
         elif was_unsent(error):
-            self._correct(permit, _amounts(0, 0) | {"requests": 0})
+            self._correct(permit, 0, 0, unsent=True)
         elif refused or (error is None and permit.request is None):
-            self._correct(permit, _amounts(0, 0))
+            self._correct(permit, 0, 0)
         elif was_free(error):
-            self._correct(permit, _amounts(permit.reserved["input"], 0))
+            self._correct(permit, permit.prompt, 0)
 
         if refused:
             self.hear_refusal(outcome, permit, now)
@@ -191,20 +223,27 @@ class Gate(Line):
             self._read(request.response_headers if request else headers_of(outcome), permit, now)
 
     def _note_sizes(self, permit: Permit, prompt: int, reply: int) -> None:
-        if not permit.prompt:  # a plain function's whole usage is a surprise
+        if permit.estimate:
+            skew = prompt / permit.estimate
+            self._skew += ((skew if skew < 8 else 8) - self._skew) / 16
+        else:  # all of a plain function's usage comes as a surprise
             reply += prompt
         self._reply = reply if self._reply is None else self._reply + (reply - self._reply) / 16
-        if permit.prompt:
-            self._skew += (min(prompt / permit.prompt, 8.0) - self._skew) / 16
 
-    def _correct(self, permit: Permit, actual: dict[str, float]) -> None:
-        for unit in permit.taken:
-            if surplus := permit.reserved[unit] - actual[unit]:
-                bucket = self._buckets[unit]
-                spare = 0.0 if unit == "requests" or not self.waiting else bucket.rate / 2
-                bucket.give_back(surplus, bucket.depth + spare)
+    def _correct(
+        self, permit: Permit, prompt: float, reply: float, cached: int = 0, unsent: bool = False
+    ) -> None:
         if self._minute is not None:
-            self._minute.amend(permit.entry, actual["tokens"])
+            self._minute.amend(permit.entry, prompt + reply)
+        prompt, reply = permit.prompt - prompt, permit.reply - reply
+        for bucket in self._buckets.values():
+            if permit.number <= bucket.since:
+                continue
+            if not bucket.request:
+                surplus = bucket.prompt * prompt + bucket.reply * reply - bucket.cached * cached
+                bucket.give_back(surplus, bucket.depth + (bucket.rate / 2 if self.waiting else 0))
+            elif unsent:
+                bucket.give_back(1, bucket.depth)
 
     def hear_refusal(self, refusal: object, permit: Permit | None, now: float) -> None:
         headers = headers_of(refusal)
@@ -213,7 +252,7 @@ class Gate(Line):
             return  # every call will fail, and should do so now
         self.refused_at = now
         self._read(headers, permit, now)
-        self._pace.refused(permit.mark if permit else None, wait, now)
+        self._pace.refused((permit.number, permit.busy) if permit else None, wait, now)
         if self._pace.bucket is None and not self._buckets:
             self._pace.start_gently(self._pace.paused_until)
         for bucket in self._buckets.values():
@@ -223,7 +262,7 @@ class Gate(Line):
         for limit in limits_in(headers):
             if isinstance(limit, Rate):
                 self._follow(limit, permit, now)
-            elif permit is not None and permit.mark[0] >= self._ration_sent:
+            elif permit is not None and permit.number >= self._ration_sent:
                 self._ration_to(limit, permit)
 
     def _ration_to(self, ration: Ration, permit: Permit) -> None:
@@ -231,34 +270,37 @@ class Gate(Line):
         if last is not None and ration.remaining < last.remaining and self._ration_ends > permit.at:
             ends = min(ends, self._ration_ends)  # the same period, whose end is told rounded up
         self._ration = ration._replace(seconds=max(ration.seconds, last.seconds if last else 0.0))
-        self._ration_ends, self._ration_sent = ends, permit.mark[0]
+        self._ration_ends, self._ration_sent = ends, permit.number
 
     def _follow(self, stated: Rate, permit: Permit | None, now: float) -> None:
         unit, rate, remaining = stated
-        known, as_of = self._stated.get(unit), now if permit is None else permit.at
+        bucket, as_of = self._buckets.get(unit), now if permit is None else permit.at
         # A slow reply brings old news, which must not undo what a quick one has said since.
-        if known is None or (known.rate != rate and as_of >= known.as_of):
-            known = self._stated[unit] = _Stated(rate, as_of)
-            self._set_rate(unit, min(rate, self._own.get(unit) or inf), now)
+        if bucket is None or (bucket.stated != rate and as_of >= bucket.as_of):
+            bucket = self._set_rate(unit, min(rate, self._own.get(unit) or inf), now)
+            bucket.stated, bucket.as_of, bucket.fullest = rate, as_of, 0.0
             self._pace.trust_headers()
-        if remaining is None or permit is None or unit not in permit.taken:
+        if remaining is None:
+            return
+        self._hears_remaining = True
+        bucket.fullest = max(bucket.fullest, remaining)
+        if permit is None or permit.taken is None or unit not in permit.taken:
             return
         # Others may use the same key, or the server may count in another way. Keeping clear of the
         # bottom of its allowance, as it must be by now, corrects for both.
-        bucket = self._buckets[unit]
-        known.fullest = max(known.fullest, remaining)
         left = remaining - (bucket.taken - permit.taken[unit]) + rate * (now - permit.at)
-        bucket.lower_to(max(left - min(known.fullest / 4, rate), -rate), now)
+        bucket.lower_to(max(left - min(bucket.fullest / 4, rate), -rate), now)
 
-    def _set_rate(self, unit: str, rate: float, now: float) -> None:
+    def _set_rate(self, unit: str, rate: float, now: float) -> _Allowance:
         spare, requests = self._figures.burst - 1, self._own["requests"]
         # As many seconds' worth of tokens as a burst has of requests.
         seconds = min(spare / (requests or 1), 60)
         depth = spare if unit == "requests" else rate * max(seconds, _TOKEN_DEPTH)
         if (bucket := self._buckets.get(unit)) is None:
-            bucket = self._buckets[unit] = Bucket(rate, depth, now)
+            bucket = self._buckets[unit] = _Allowance(unit, rate, depth, now, self._pace.sent)
         bucket.lower_to(depth, now)
         bucket.rate, bucket.depth = rate, depth
+        return bucket
 
     def is_at_rest(self, now: float) -> bool:
         """Whether a new gate would do as well as this one."""
@@ -270,10 +312,6 @@ class Gate(Line):
             or any(b.level(now) < b.depth for b in (*self._buckets.values(), *pacer))
             or (self._minute is not None and self._minute.total(now) > 0)
         )
-
-
-def _amounts(prompt: float, reply: float) -> dict[str, float]:
-    return {"requests": 1, "tokens": prompt + reply, "input": prompt, "output": reply}
 
 
 def _too_long(timeout: float, estimated: float) -> RateLimitTimeout:

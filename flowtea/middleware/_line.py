@@ -76,7 +76,8 @@ class Line(ABC):
         now = loop.time()
         try:
             if not self.waiting and self.delay(ticket, now) <= EPSILON:
-                self._let_in(ticket, now)
+                self.in_flight += 1
+                self.admit(ticket, now)
                 return
             self.enqueue(ticket, now)
         except Exception as error:
@@ -133,14 +134,11 @@ class Line(ABC):
                         if delay > EPSILON:
                             moment += delay
                             continue
-                        self._let_in(ticket, moment)
+                        ticket.admitted = True
+                        self.in_flight += 1
+                        self.admit(ticket, moment)
                 self.dequeue(ticket)
                 _on_its_loop(ticket.turn.get_loop(), _resolve, ticket.turn, verdict)
-
-    def _let_in(self, ticket: Ticket, now: float) -> None:
-        ticket.admitted = True
-        self.in_flight += 1
-        self.admit(ticket, now)
 
     def _wake_at(self, loop: asyncio.AbstractEventLoop, due: float) -> None:
         self._due = due
