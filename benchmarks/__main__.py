@@ -6,14 +6,10 @@ import platform
 
 os.environ["LANGSMITH_TRACING"] = "false"
 
-from . import engine, fan_out, footprint, limits
+from . import agents, engine, fan_out, footprint, limits
 
-BENCHMARKS = {
-    **engine.BENCHMARKS,
-    **fan_out.BENCHMARKS,
-    **limits.BENCHMARKS,
-    **footprint.BENCHMARKS,
-}
+MODULES = engine, fan_out, limits, agents, footprint
+BENCHMARKS = {name: run for module in MODULES for name, run in module.BENCHMARKS.items()}
 VERDICTS = {True: "met", False: "MISSED", None: ""}
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -10,15 +10,15 @@ import orjson
 
 LATENCY = 0.05
 CHUNKS = 100
+ROUNDS = 3
 
 ENVELOPE = {"id": "chatcmpl-benchmark", "created": 1700000000, "model": "benchmark"}
 USAGE = {"prompt_tokens": 10, "completion_tokens": CHUNKS, "total_tokens": 10 + CHUNKS}
 LENGTH = re.compile(rb"content-length: (\d+)", re.IGNORECASE)
 
 
-def whole_reply():
-    message = {"role": "assistant", "content": " word" * CHUNKS}
-    choice = {"index": 0, "message": message, "finish_reason": "stop"}
+def whole_reply(reason, **said):
+    choice = {"index": 0, "message": {"role": "assistant", **said}, "finish_reason": reason}
     body = orjson.dumps(
         ENVELOPE | {"object": "chat.completion", "choices": [choice], "usage": USAGE}
     )
@@ -41,7 +41,14 @@ def streamed_reply():
     return head + b"".join(chunks) + b"0\r\n\r\n"
 
 
-WHOLE, STREAMED = whole_reply(), streamed_reply()
+def tool_reply(number):
+    function = {"name": "get_weather", "arguments": '{"city": "Paris"}'}
+    call = {"id": f"call_{number}", "type": "function", "function": function}
+    return whole_reply("tool_calls", content=None, tool_calls=[call])
+
+
+WHOLE, STREAMED = whole_reply("stop", content=" word" * CHUNKS), streamed_reply()
+TURNS = [*map(tool_reply, range(ROUNDS)), WHOLE]
 
 
 class Answering(asyncio.Protocol):
@@ -54,6 +61,8 @@ class Answering(asyncio.Protocol):
         if blank and len(body) >= int(LENGTH.search(head)[1]):
             self.received = b""
             reply = STREAMED if b'"stream":true' in body.replace(b" ", b"") else WHOLE
+            if b'"tools"' in body:
+                reply = TURNS[body.count(b'"tool_call_id"')]
             asyncio.get_running_loop().call_later(LATENCY, self.send, reply)
 
     def send(self, reply):

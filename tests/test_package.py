@@ -5,12 +5,13 @@ import pytest
 
 from tests.support.programs import ROOT, program
 
-PACKAGES = ["flowtea", "flowtea.llm", "flowtea.net", "flowtea.testing"]
+PACKAGES = ["flowtea", "flowtea.agents", "flowtea.llm", "flowtea.net", "flowtea.testing"]
 
 
 @pytest.mark.parametrize("name", PACKAGES)
 def test_a_package_exports_what_it_lists_and_the_docs_cover_it(name):
     package = importlib.import_module(name)
+    assert all(hasattr(package, export) for export in package.__all__)
     public = [k for k, v in vars(package).items() if k[0] != "_" and not inspect.ismodule(v)]
     assert sorted(public) == sorted(package.__all__)
     docs = "".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))

@@ -67,13 +67,13 @@ def observe(observer: Observer) -> None:
 
 
 @contextmanager
-def span(node: str) -> Iterator[None]:
+def span(node: str, **data: Any) -> Iterator[None]:
     """Report the start and the end of one piece of a node's work."""
     if (outer := _current.get()) is None:
         yield
         return
     token = _current.set(_Span(outer.observer, node, next(_numbers), outer.number or None))
-    emit("start")
+    emit("start", **data)
     try:
         yield
     except BaseException as error:

@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import orjson
 
 from ..middleware.codec import stored_as
+
+if TYPE_CHECKING:
+    from ._messages import Message
 
 
 @stored_as("llm.Text")
@@ -113,7 +118,43 @@ class EmbeddingBatch:
         return EmbeddingBatch(self.vectors, self.usage._costing(cost))
 
 
-Chunk: TypeAlias = Text | Reasoning | ToolCall | Reply
+@stored_as("llm.ToolResult")
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    """What came of the `ToolCall` with this `id`."""
+
+    id: str
+    name: str
+    result: Any
+    """What the tool returned, as JSON data. After an `error`, what went wrong."""
+    error: bool = False
+
+    @property
+    def text(self) -> str:
+        """As the model reads it."""
+        text = self.result if isinstance(self.result, str) else orjson.dumps(self.result).decode()
+        return f"Error: {text}" if self.error else text
+
+
+@stored_as("llm.ToolRun")
+@dataclass(frozen=True, slots=True)
+class ToolRun:
+    """A whole tool loop. It is also the last chunk of a stream that has tools."""
+
+    content: str
+    tool_calls: tuple[ToolCall, ...]
+    """Of all rounds. Unless `stop_reason` is `final`, the last ones were not run."""
+    tool_results: tuple[ToolResult, ...]
+    rounds: int
+    messages: tuple[Message, ...]
+    usage: Usage
+    stop_reason: str
+    """`final`, `max_tool_rounds`, or `tool_calls` for calls that are left to the caller."""
+    finish_reason: str
+    model: str
+
+
+Chunk: TypeAlias = Text | Reasoning | ToolCall | Reply | ToolResult | ToolRun
 
 
 def chunks_of(reply: Reply) -> list[Chunk]:

@@ -3,6 +3,7 @@
 ModelError
 ├── RequestError          the request is wrong, or names an unknown model
 │   └── ContextLengthError
+├── OutputError           the model answered, but not in the form that was asked for
 ├── AccountError          a missing or wrong key, or no credit
 ├── RateLimitError        retryable
 ├── ServerError           retryable: a 5xx, an error inside a 200, or a reply that makes no sense
@@ -12,6 +13,8 @@ ModelError
 from __future__ import annotations
 
 from collections.abc import Mapping
+
+from ._chunks import Reply
 
 
 class ModelError(Exception):
@@ -54,6 +57,14 @@ class RequestError(ModelError):
 
 class ContextLengthError(RequestError):
     """The prompt does not fit in the model's context."""
+
+
+class OutputError(ModelError):
+    """The model's answer was not in the form that was asked for. `reply` is its last try."""
+
+    def __init__(self, message: str, reply: Reply | None = None, model: str | None = None) -> None:
+        super().__init__(message, model=model)
+        self.reply = reply or Reply("")
 
 
 class AccountError(ModelError):

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
-from typing import Unpack
+from collections.abc import AsyncIterator, Iterable, Mapping
+from typing import Any, Unpack
 
 from .. import core
 from ..core import Node
 from ..core.checks import require_count
+from ..core.composite import Composite
 from ..core.projection import Projection
-from ._chunks import Chunk, Embedding, Reply, Text
+from ._chunks import Chunk, Embedding, Reply, Text, ToolRun
 from ._messages import Prompt
 from ._model import Model, require_text
-from ._request import Options, merge_options
+from ._request import Options, Settings, merge_options
+from ._tool_loop import Agent, loop
+from ._tool_runner import Approve, Runner
+from ._tools import ToolLike, toolbox
 
+_LOOP_DEFAULTS: dict[str, Any] = {"approve": None, "tool_timeout": 120.0, "max_tool_output": 50_000}
 _GATHER_SECONDS = 0.005
 """Longer than a busy source is made to pause for other tasks."""
 
@@ -22,32 +27,94 @@ def call(
     model: Model, concurrency: int = 1, ordered: bool = True, **options: Unpack[Options]
 ) -> Node[Prompt, Reply]:
     """One whole reply for each prompt."""
-    _check(model, options)
+    checked = check_model(model, options)
 
     async def ask(prompt: Prompt) -> Reply:
-        return await model.call(prompt, **options)
+        return await model.call(prompt, **checked)
 
     return core.map(ask, concurrency, ordered, name="llm.call")
 
 
-def stream(model: Model, concurrency: int = 1, **options: Unpack[Options]) -> Node[Prompt, Chunk]:
+class LoopOptions(Settings, total=False):
+    approve: Approve | None
+    """Sees each valid call. True allows it, a dict replaces its arguments, all else denies."""
+    tool_timeout: float | None
+    max_tool_output: int
+    """Characters of a result, past which it is cut."""
+
+
+def stream(
+    model: Model,
+    concurrency: int = 1,
+    *,
+    tools: Iterable[ToolLike] | None = None,
+    max_tool_rounds: int = 10,
+    **options: Unpack[LoopOptions],
+) -> Node[Prompt, Chunk]:
     """Each prompt's chunks as they are generated, ending with its `Reply`.
+
+    With `tools`, this is the loop of `llm.tools`, live: each round's chunks, a `ToolResult` for
+    each call, and last a `ToolRun`.
 
     Replies follow one another in the prompts' order. To see several live, use `ft.tagged`.
     """
-    _check(model, options)
+    if tools is not None:
+        return _looping(model, tools, concurrency, True, max_tool_rounds, options, streams=True)
+    if unused := options.keys() & _LOOP_DEFAULTS.keys():
+        raise TypeError(f"`{unused.pop()}` has no effect without `tools`.")
+    checked = check_model(model, options)
 
     def ask(prompt: Prompt) -> AsyncIterator[Chunk]:
-        return model.stream(prompt, **options)
+        return model.stream(prompt, **checked)
 
     return core.flat_map(ask, concurrency, name="llm.stream")
+
+
+def tools(
+    model: Model,
+    tools: Iterable[ToolLike],
+    concurrency: int = 1,
+    ordered: bool = True,
+    *,
+    max_tool_rounds: int = 10,
+    **options: Unpack[LoopOptions],
+) -> Node[Prompt, ToolRun]:
+    """For each prompt, ask the model and run the tools that it calls, until it answers.
+
+    A round's calls run at once, each for at most `tool_timeout` seconds. Wrong arguments, an
+    unknown tool and a tool's exception go back to the model as results. A forced `tool_choice`
+    holds for the first round.
+    """
+    node = _looping(model, tools, concurrency, ordered, max_tool_rounds, options, streams=False)
+    return Composite("llm.tools", node, yields=ToolRun)  # type: ignore[arg-type]
+
+
+def _looping(
+    model: Model,
+    tools: Iterable[ToolLike],
+    concurrency: int,
+    ordered: bool,
+    max_tool_rounds: int,
+    options: Mapping[str, Any],
+    streams: bool,
+) -> Node[Prompt, Chunk]:
+    require_count("concurrency", concurrency)
+    require_count("max_tool_rounds", max_tool_rounds, least=0)
+    options, box = dict(options), toolbox(tools)
+    runner = Runner(box, *(options.pop(name, default) for name, default in _LOOP_DEFAULTS.items()))
+    agent = Agent(model, check_model(model, options | {"tools": box}), runner, streams)
+    if ordered and concurrency > 1:
+        node = core.each(loop(agent, max_tool_rounds, 1), concurrency)
+    else:
+        node = loop(agent, max_tool_rounds, concurrency)
+    return Composite("llm.stream", node, yields=Chunk) if streams else node
 
 
 def embed(
     model: Model, concurrency: int = 1, batch_size: int | None = None, **options: Unpack[Options]
 ) -> Node[str, Embedding]:
     """One embedding for each text, in order. Texts that are at hand together share a request."""
-    _check(model, options)
+    check_model(model, options)
     size = model._batch_size if batch_size is None else batch_size
     require_count("batch_size", size)
 
@@ -61,12 +128,14 @@ def embed(
     )
 
 
-def _check(model: object, options: Options) -> None:
+def check_model(model: object, options: Any) -> Options:
+    """Returns the options as they are best passed on each call."""
     if not isinstance(model, Model):
         raise TypeError(
             f"expected a Model, not {type(model).__name__}. Use llm.model('provider:name')."
         )
-    merge_options({}, options)
+    # A None must stay, to undo the model's default.
+    return options | merge_options({}, options)  # type: ignore[no-any-return]
 
 
 text: Node[Chunk, str] = Projection("llm.text", Chunk, Text, "text")

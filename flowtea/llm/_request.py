@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
@@ -13,11 +13,10 @@ from ..core.checks import require_count, require_number
 from ..middleware.codec import stored_as
 from ._messages import Message
 from ._prices import Price
+from ._tools import Tool, ToolLike, read_choice, toolbox
 
 
-class Options(TypedDict, total=False):
-    """Settings of a request. Those left out, or set to None, are not sent."""
-
+class Settings(TypedDict, total=False):
     system: str | None
     """A system message, put before a prompt that has none."""
     temperature: float | None
@@ -29,6 +28,17 @@ class Options(TypedDict, total=False):
     """The length of an embedding, for a model that can shorten it."""
     extra_body: Mapping[str, Any] | None
     """Merged into the request's JSON as it is. A None there removes that field."""
+    tool_choice: str | Mapping[str, Any] | None
+    """`auto`, `none`, `required` or a tool's name."""
+    schema: Mapping[str, Any] | None
+    """A JSON Schema for the reply, for servers that can hold to one. `llm.extract` also checks."""
+
+
+class Options(Settings, total=False):
+    """Settings of a request. Those left out, or set to None, are not sent."""
+
+    tools: Iterable[ToolLike] | None
+    """Offered to the model. Only the nodes `llm.tools` and `llm.stream` also run them."""
 
 
 @stored_as("llm.Request")
@@ -68,6 +78,10 @@ class Request:
         return 0 if self.texts else self.options.get("max_tokens")
 
     @property
+    def tools(self) -> Sequence[Tool]:
+        return self.options.get("tools", ())  # type: ignore[return-value]
+
+    @property
     def response_headers(self) -> Mapping[str, str]:
         """The headers of the latest response to this request, once they have come."""
         return self._headers[-1] if self._headers else {}
@@ -87,6 +101,9 @@ class Request:
                 pictures += len(message.media)
             for call in message.tool_calls:
                 texts.append(call.name + orjson.dumps(call.arguments, default=str).decode())
+        if "tools" in self.options:
+            described = [(tool.name, tool.description, tool.parameters) for tool in self.tools]
+            texts.append(orjson.dumps(described).decode())
         return texts, pictures
 
 
@@ -104,6 +121,10 @@ def merge_options(defaults: Options, options: Options) -> Options:
             require_count(name, merged[name])
     if options.get("extra_body") and defaults.get("extra_body"):
         merged["extra_body"] = {**(defaults["extra_body"] or {}), **merged["extra_body"]}
+    if merged.get("tools") is not None:
+        merged["tools"] = toolbox(merged["tools"]) or None
+    if merged.get("tools") and merged.get("tool_choice") is not None:
+        merged["tool_choice"] = read_choice(merged["tool_choice"], merged["tools"])
     if isinstance(merged.get("stop"), str):
         merged["stop"] = [merged["stop"]]
     return {name: value for name, value in merged.items() if value is not None}  # type: ignore[return-value]

@@ -6,6 +6,8 @@ from collections import deque
 from math import inf
 from typing import TypeAlias
 
+_SLOTS = 5000
+
 
 class Bucket:
     """Anything may be taken once the bucket is out of debt, so no amount is too large for it.
@@ -72,6 +74,7 @@ class Window:
         self._seconds = seconds
         self._entries: deque[Entry] = deque()
         self._total = 0.0
+        self._open_until = -inf
 
     def total(self, now: float) -> float:
         entries = self._entries
@@ -83,21 +86,28 @@ class Window:
 
     def has_room(self, amount: float, limit: float, now: float) -> bool:
         """An amount past the limit has room when the window is empty."""
-        return self._total + amount <= limit or not 0 < self.total(now) > limit - amount
+        return self._total + amount <= limit or not 1e-6 < self.total(now) > limit - amount
 
     def next_expiry(self) -> float:
         return self._entries[0][1] if self._entries else inf
 
     def add(self, amount: float, now: float) -> Entry:
-        entry = [amount, inf if self._seconds is None else now + self._seconds]
+        """Amounts close in time share an entry, so memory does not grow with the rate."""
         self._total += amount
-        if self._seconds is not None:
-            self._entries.append(entry)
-            if self._entries[0][1] <= now:
-                self.total(now)
+        if self._seconds is None:
+            return [amount, inf]
+        if now < self._open_until and self._entries:
+            entry = self._entries[-1]
+            entry[0] += amount
+            if now + self._seconds > entry[1]:
+                entry[1] = now + self._seconds
+            return entry
+        self._open_until = now + self._seconds / _SLOTS
+        self._entries.append(entry := [amount, now + self._seconds])
+        self.total(now)
         return entry
 
-    def amend(self, entry: Entry, amount: float) -> None:
+    def amend(self, entry: Entry, change: float) -> None:
         if entry[1] != -inf:
-            self._total += amount - entry[0]
-            entry[0] = amount
+            self._total += change
+            entry[0] += change

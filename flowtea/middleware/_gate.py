@@ -234,7 +234,7 @@ class Gate(Line):
         self, permit: Permit, prompt: float, reply: float, cached: int = 0, unsent: bool = False
     ) -> None:
         if self._minute is not None:
-            self._minute.amend(permit.entry, prompt + reply)
+            self._minute.amend(permit.entry, prompt + reply - permit.most)
         prompt, reply = permit.prompt - prompt, permit.reply - reply
         for bucket in self._buckets.values():
             if permit.number <= bucket.since:

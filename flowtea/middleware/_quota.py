@@ -175,7 +175,7 @@ class Ledger(Line):
         self._held = held if self.in_flight else Spend(0, 0)
         if was_unsent(error):
             window, entry = claim.counted
-            window.amend(entry, 0)
+            window.amend(entry, -1)
         spent = self._spent(claim, result, error)
         self._tokens.add(spent.tokens, now)
         self._cost.add(spent.cost, now)

@@ -102,7 +102,7 @@ def _tagged(value: Any, keyed: bool) -> tuple[str, Any]:
     if kind in _AS_TEXT:
         name, write, _ = _AS_TEXT[kind]
         return name, write(value)
-    if kind is tuple:
+    if kind is tuple or (keyed and isinstance(value, tuple) and not hasattr(kind, "_fields")):
         return "tuple", _flatten(list(value), keyed)
     if kind is set or kind is frozenset:
         return kind.__name__, sorted(_flatten(list(value), keyed), key=repr)
@@ -110,7 +110,7 @@ def _tagged(value: Any, keyed: bool) -> tuple[str, Any]:
         return _name(kind), _flatten(value.value, keyed)
     if dataclasses.is_dataclass(kind):
         fields = {f: getattr(value, f.name) for f in dataclasses.fields(value)}
-        if keyed and kind in _names:  # so that a new field leaves old keys as they were
+        if kind in _names:  # without defaults, a new field leaves old keys as they were
             fields = {f: v for f, v in fields.items() if f.compare and v != f.default}
         return _name(kind), {f.name: _flatten(item, keyed) for f, item in fields.items()}
     if isinstance(value, tuple) and hasattr(kind, "_fields"):

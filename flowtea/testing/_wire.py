@@ -25,6 +25,15 @@ def read_request(body: dict[str, Any]) -> llm.Request:
     if "input" in body:
         texts = body["input"]
         return llm.Request((), options, (texts,) if isinstance(texts, str) else tuple(texts), model)
+    if "tools" in options:
+        written = (tool["function"] for tool in options["tools"])
+        options["tools"] = tuple(
+            llm.Tool(tool["name"], tool.get("description", ""), tool.get("parameters", {}))
+            for tool in written
+        )
+    if schema := body.get("response_format", {}).get("json_schema", {}).get("schema"):
+        options["schema"] = schema
+        del body["response_format"]
     known = {*options, "messages", "model", "stream", "stream_options", "max_completion_tokens"}
     if extra := {key: value for key, value in body.items() if key not in known}:
         options["extra_body"] = extra

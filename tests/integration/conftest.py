@@ -2,58 +2,18 @@
 
 import os
 import shutil
-import socket
 import subprocess
-import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-import httpx
 import pytest
 
 from flowtea import llm
 from tests.support.models import CHAT, ENCODER, gguf_of
+from tests.support.servers import free_port, installed, started
 
 # SmolLM2's own template knows no tools, so each server gets one from here.
 HERE = Path(__file__).parent
-
-
-def installed(name):
-    if path := shutil.which(name):
-        return path
-    complain = pytest.fail if os.environ.get("CI") else pytest.skip
-    return complain(f"{name} is not installed. With micromamba on PATH, scripts/test installs it.")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-@contextmanager
-def started(command, ready_url, folder, env=None):
-    log = folder / "server.log"
-    with log.open("w") as out:
-        process = subprocess.Popen(list(map(str, command)), stdout=out, stderr=out, env=env)
-    try:
-        deadline = time.monotonic() + 120
-        while not answers(ready_url):
-            assert process.poll() is None, log.read_text()
-            assert time.monotonic() < deadline, log.read_text()
-            time.sleep(0.1)
-        yield process
-    finally:
-        process.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(10)
-        process.kill()
-        process.wait()
-
-
-def answers(url):
-    with suppress(httpx.TransportError):
-        return httpx.get(url, trust_env=False).is_success
-    return False
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from .._messages import Message, Part
 from .._request import Request
 from ._anthropic_replies import Decoder, read_reply
 from ._embeddings import Embeddings
+from ._strict import for_anthropic
 
 _MAX_TOKENS = 8192
 """The format requires a figure."""
@@ -23,6 +24,7 @@ _FIELDS = {
     "max_tokens": "max_tokens",
     "stop": "stop_sequences",
 }
+_CHOICES = {"none": {"type": "none"}, "required": {"type": "any"}}
 _NOT_IN_AN_ID = re.compile(r"[^\w-]", re.ASCII)
 
 
@@ -50,6 +52,19 @@ class Messages:
         if system:
             body["system"] = system
         body |= {_FIELDS[name]: value for name, value in request.options.items() if name in _FIELDS}
+        if "tools" in request.options:
+            body["tools"] = [
+                {
+                    "name": tool.name,
+                    "description": tool.description,
+                    "input_schema": tool.parameters,
+                }
+                for tool in request.tools
+            ]
+            if (choice := request.options.get("tool_choice", "auto")) != "auto":
+                body["tool_choice"] = _CHOICES.get(str(choice), {"type": "tool", "name": choice})
+        if (schema := request.options.get("schema")) and (strict := for_anthropic(dict(schema))):
+            body["output_config"] = {"format": {"type": "json_schema", "schema": strict}}
         if streams:
             body["stream"] = True
         return body

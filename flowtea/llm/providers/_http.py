@@ -20,6 +20,7 @@ from .._provider import Provider
 from .._request import Request
 from ._embeddings import Embeddings
 from ._failures import failure
+from ._names import for_the_wire, restored
 
 T = TypeVar("T")
 
@@ -105,19 +106,22 @@ class Endpoint(Provider):
         self._advise = advise
 
     async def call(self, request: Request) -> Reply:
-        wire = self._wire
-        return await self._ask(request, wire.url, wire.write(request, False), wire.read)
+        wire, (request, names) = self._wire, for_the_wire(request)
+        reply = await self._ask(
+            request, wire.url, _encode(wire.write(request, False), request), wire.read
+        )
+        return restored(reply, names) if names else reply
 
     async def embed(self, request: Request) -> EmbeddingBatch:
         if (wire := self._wire.embeddings) is None:
             return await super().embed(request)
-        return await self._ask(request, wire.url, wire.write(request), wire.read)
+        return await self._ask(request, wire.url, _encode(wire.write(request), request), wire.read)
 
     async def _ask(
-        self, request: Request, url: httpx.URL, body: dict[str, Any], read: Callable[[Any], T]
+        self, request: Request, url: httpx.URL, body: bytes, read: Callable[[Any], T]
     ) -> T:
         try:
-            response = await self._post(url, _encode(body, request))
+            response = await self._post(url, body)
             try:
                 request.report_headers(response.headers)
                 return read(await self._json(response))
@@ -127,17 +131,16 @@ class Endpoint(Provider):
             raise self._explain(error) from None
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk]:
-        wire, response = self._wire, None
-        body, decoder = wire.write(request, True), wire.decoder()
+        wire, (request, names), response = self._wire, for_the_wire(request), None
+        body, decoder = _encode(wire.write(request, True), request), wire.decoder()
         chunks: list[Chunk] = []
         try:
-            response = await self._post(wire.url, _encode(body, request))
-            del body  # a thousand streams need not hold a copy of their prompts
+            response = await self._post(wire.url, body)
             request.report_headers(response.headers)
             kind = _header(response, b"content-type")
             if response.status_code != 200 or kind.startswith((b"application/json", b"text/html")):
                 # An error, or a server that answers in one piece all the same.
-                for chunk in chunks_of(wire.read(await self._json(response))):
+                for chunk in chunks_of(restored(wire.read(await self._json(response)), names)):
                     yield chunk
                 return
 
@@ -160,6 +163,7 @@ class Endpoint(Provider):
                     raise
             if (reply := decoder.finish(reader.unfinished())) is None:
                 raise NetworkError("the stream ended before the reply was complete.")
+            reply = restored(reply, names) if names else reply
             for chunk in (*decoder.rest(), *reply.tool_calls, reply):
                 yield chunk
             await _drain(pieces)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import httpx
 import orjson
@@ -16,6 +16,7 @@ from .._request import Request
 from ._addresses import under
 from ._embeddings import Embeddings
 from ._openai_replies import Decoder, read_reply
+from ._strict import for_openai
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,15 +30,23 @@ class Dialect:
     packed_embeddings: bool = False
     needs_reasoning_content: bool = False
     needs_signature: bool = False
+    obeys_tool_choice: bool = False
+    schemas: Literal["strict", "plain", "none"] = "plain"
 
 
 # OpenAI's newer models refuse `max_tokens`, and other servers ignore its replacement.
-OPENAI = Dialect("max_completion_tokens", batch_size=2048, packed_embeddings=True)
+OPENAI = Dialect(
+    "max_completion_tokens",
+    batch_size=2048,
+    packed_embeddings=True,
+    obeys_tool_choice=True,
+    schemas="strict",
+)
 _DIALECTS = {
     "api.openai.com": OPENAI,
     "openai.azure.com": OPENAI,
     "api.mistral.ai": Dialect(seed_field="random_seed", stream_options=False),
-    "api.deepseek.com": Dialect(needs_reasoning_content=True),
+    "api.deepseek.com": Dialect(needs_reasoning_content=True, schemas="none"),
     "generativelanguage.googleapis.com": Dialect(
         seed_field=None, batch_size=100, needs_signature=True
     ),
@@ -73,11 +82,38 @@ class ChatCompletions:
         for option, value in request.options.items():
             if option in self._fields:
                 body[self._fields[option]] = value
+        if "tools" in request.options:
+            body |= self._write_tools(request)
+        if schema := request.options.get("schema"):
+            body["response_format"] = self._write_format(dict(schema))
         if streams:
             body["stream"] = True
             if self._dialect.stream_options:
                 body["stream_options"] = {"include_usage": True}
         return body
+
+    def _write_tools(self, request: Request) -> dict[str, Any]:
+        tools, choice = request.tools, request.options.get("tool_choice", "auto")
+        if choice not in ("auto", "none", "required"):
+            if self._dialect.obeys_tool_choice:
+                choice = {"type": "function", "function": {"name": choice}}
+            else:  # llama.cpp reads only a word here, and Ollama nothing
+                tools, choice = [tool for tool in tools if tool.name == choice], "required"
+        elif choice == "none" and not self._dialect.obeys_tool_choice:
+            return {}
+        functions = (
+            {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+            for tool in tools
+        )
+        written = {"tools": [{"type": "function", "function": function} for function in functions]}
+        return written if choice == "auto" else {**written, "tool_choice": choice}
+
+    def _write_format(self, schema: dict[str, Any]) -> dict[str, Any]:
+        if self._dialect.schemas == "none":
+            return {"type": "json_object"}
+        strict = for_openai(schema) if self._dialect.schemas == "strict" else None
+        described = {"name": "reply", "schema": strict or schema, "strict": strict is not None}
+        return {"type": "json_schema", "json_schema": described}
 
     def _write_turn(self, message: Message) -> dict[str, Any]:
         written = write_message(message)

@@ -1,0 +1,97 @@
+"""The ReAct agent: think, act, observe, and again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Unpack
+
+from .. import llm
+from ..core.checks import require_count
+from ..core.composite import Composite
+from ..llm._nodes import LoopOptions, check_model
+from ..llm._tools import ToolLike
+from ..middleware.codec import stored_as
+from ._text_protocol import TextProtocol, steps
+
+
+@stored_as("agents.AgentResult")
+@dataclass(frozen=True, slots=True)
+class AgentResult:
+    output: str
+    """The final answer. Empty if there was none."""
+    iterations: int
+    """The model's turns, the last one included."""
+    scratchpad: list[str]
+    """Every thought, action, input and observation, each with its label."""
+    stop_reason: str
+    """`final`, `max_iterations`, or `length` for an answer that was cut off."""
+    usage: llm.Usage
+    model: str
+
+
+class ReAct(Composite[llm.Prompt, AgentResult]):
+    """An agent that uses `tools` until it can answer, for at most `max_iterations` turns.
+
+    The `text` protocol works with any model. A turn that cannot be read is asked for again, up to
+    `max_repairs` times, and then raises `llm.OutputError`. `native` uses the model's tool calling.
+    The other options are those of `llm.tools`.
+    """
+
+    def __init__(
+        self,
+        model: llm.Model,
+        tools: Iterable[ToolLike] = (),
+        max_iterations: int = 10,
+        protocol: Literal["text", "native"] = "text",
+        *,
+        concurrency: int = 1,
+        max_repairs: int = 2,
+        **options: Unpack[LoopOptions],
+    ) -> None:
+        require_count("max_iterations", max_iterations)
+        require_count("max_repairs", max_repairs, least=0)
+        if protocol not in ("text", "native"):
+            raise ValueError(f"`protocol` is 'text' or 'native', not {protocol!r}.")
+        box = check_model(model, {"tools": tools}).get("tools") or ()
+        if idle := [tool.name for tool in box if isinstance(tool, llm.Tool) and not tool.function]:
+            raise ValueError(f"an agent runs its tools, and `{idle[0]}` has no function.")
+        speaker = TextProtocol(model, max_repairs) if protocol == "text" else model
+        loop = llm.tools(speaker, box, concurrency, max_tool_rounds=max_iterations - 1, **options)
+        super().__init__("ReAct", loop.map(_result, name="result"))
+
+    async def run(self, input: llm.Prompt) -> AgentResult:
+        return await self.call(input)
+
+    async def invoke(self, arguments: Mapping[str, Any]) -> str:
+        """The answer to `arguments["input"]`. Raises `llm.OutputError` if the agent found none."""
+        if not isinstance(arguments, Mapping) or "input" not in arguments:
+            raise TypeError("`invoke` takes {'input': question}. For a bare question, use `run`.")
+        result = await self.run(arguments["input"])
+        if result.stop_reason == "max_iterations":
+            problem = f"no answer within max_iterations={result.iterations}."
+            raise llm.OutputError(problem, llm.Reply("\n".join(result.scratchpad)), result.model)
+        return result.output
+
+
+def _result(run: llm.ToolRun) -> AgentResult:
+    answered = run.stop_reason == "final"
+    why = (
+        "max_iterations" if not answered else "length" if run.finish_reason == "length" else "final"
+    )
+    scratchpad = list(_scratchpad(run))
+    return AgentResult(
+        run.content * answered, run.rounds + 1, scratchpad, why, run.usage, run.model
+    )
+
+
+def _scratchpad(run: llm.ToolRun) -> Iterator[str]:
+    # Each round added the model's turn and a message for each result. The prompt came before them.
+    for message in run.messages[-(run.rounds + len(run.tool_results) + 1) :]:
+        if message.role == "tool":
+            yield f"Observation: {message.text}"
+        elif message.tool_calls:
+            yield from steps(message.text, message.tool_calls)
+        else:
+            yield from steps((message.echo or {}).get("thought", ""), ())
+            yield f"Final Answer: {message.text}"

@@ -1,0 +1,142 @@
+"""Tool calling for any model, in plain text. To the tool loop it is a model like any other."""
+
+from __future__ import annotations
+
+import json
+import re
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Unpack
+
+import orjson
+
+from .. import llm
+from ..core import events
+from ._parse import Turn, parse
+
+_FORMAT = """\
+To use a tool, write these three lines and then stop:
+
+Thought: what you need next
+Action: the name of one tool
+Action Input: its arguments, as a JSON object
+
+You will then be given its result, after "Observation:". Never write that yourself.
+When you know the answer, write:
+
+Thought: why you are done
+Final Answer: the answer"""
+_REPAIR = f"That reply has neither an Action nor a Final Answer.\n\n{_FORMAT}"
+_STOP = "\nObservation:"
+
+
+class TextProtocol(llm.Model):
+    def __init__(self, model: llm.Model, max_repairs: int) -> None:
+        self.name = model.name
+        self._options = {}
+        self._model = model
+        self._max_repairs = max_repairs
+        self._takes_stop = True
+
+    async def call(self, prompt: llm.Prompt, **options: Unpack[llm.Options]) -> llm.Reply:
+        tools: Any = options.pop("tools", ())
+        options.pop("tool_choice", None)
+        own = options.pop("system", None) or self._model._options.get("system")
+        messages, usage = _transcript(prompt, tools, own), llm.Usage()  # type: ignore[arg-type]
+        for attempt in range(1, self._max_repairs + 2):
+            reply = await self._send(messages, options)
+            usage += reply.usage
+            if (turn := parse(reply.content)) is not None:
+                return _as_reply(turn, replace(reply, usage=usage), tools)
+            error = llm.OutputError(
+                "the reply has no Action and no Final Answer.", reply, self.name
+            )
+            messages += (llm.Message("assistant", reply.content), llm.Message("user", _REPAIR))
+            if attempt <= self._max_repairs:
+                events.emit("retry", attempt=attempt, error=error, seconds=0.0)
+        raise error
+
+    async def _send(self, messages: list[llm.Message], options: llm.Options) -> llm.Reply:
+        if self._takes_stop:
+            stop = [_STOP, *(options.get("stop") or self._model._options.get("stop") or ())]
+            try:
+                return await self._model.call(messages, **options | {"stop": stop})
+            except llm.RequestError as error:  # as OpenAI's reasoning models do
+                if not re.search(r"\bstop\b", error.message):
+                    raise
+                self._takes_stop = False
+        return await self._model.call(messages, **options)
+
+
+def _transcript(
+    messages: Sequence[llm.Message], tools: Sequence[llm.Tool], system: str | None
+) -> list[llm.Message]:
+    if messages[0].role in ("system", "developer"):
+        system, messages = messages[0].text, messages[1:]
+    listed = "\n".join(
+        f"- {tool.name}: {tool.description} Arguments: {orjson.dumps(tool.parameters).decode()}"
+        for tool in tools
+    )
+    parts = (system, f"You have these tools:\n{listed or '(none)'}", _FORMAT)
+    written = [llm.Message("system", "\n\n".join(filter(None, parts)))]
+    for message in messages:
+        if message.role == "tool":
+            message = llm.Message("user", f"Observation: {message.text}")
+        elif message.tool_calls:
+            message = llm.Message("assistant", "\n".join(steps(message.text, message.tool_calls)))
+        written.append(message)
+    return written
+
+
+def steps(thought: str, calls: Sequence[llm.ToolCall]) -> Iterator[str]:
+    if thought:
+        yield f"Thought: {thought}"
+    for call in calls:
+        yield f"Action: {call.name}"
+        yield f"Action Input: {call.malformed or orjson.dumps(call.arguments).decode()}"
+
+
+def _as_reply(turn: Turn, reply: llm.Reply, tools: Sequence[llm.Tool]) -> llm.Reply:
+    if turn.action is None:
+        echo = {"thought": turn.thought}
+        return replace(reply, content=turn.answer or "", tool_calls=(), echo=echo)
+    alike = [tool for tool in tools if tool.name.casefold() == turn.action.casefold()]
+    tool = next((tool for tool in alike if tool.name == turn.action), alike[0] if alike else None)
+    # Cut off in the middle of the input, unless the model had gone on to make up an observation.
+    cut_off = reply.finish_reason == "length" and reply.content.rstrip().endswith(turn.input)
+    arguments = None if cut_off else _arguments(turn.input, tool)
+    id, name = f"call_{secrets.token_hex(8)}", tool.name if tool else turn.action
+    call = llm.ToolCall(id, name, arguments or {}, turn.input if arguments is None else None)
+    events.emit("tool_call", call=call)
+    return replace(reply, content=turn.thought, tool_calls=(call,), echo=None)
+
+
+def _arguments(text: str, tool: llm.Tool | None) -> dict[str, Any] | None:
+    """A JSON object, or the bare value for a tool that needs only one."""
+    schema = tool.parameters if tool else {}
+    properties = schema.get("properties", {})
+    needed = schema.get("required") or list(properties)
+    value: Any = text
+    with suppress(ValueError, TypeError, RecursionError):
+        # Models break lines inside strings, and go on talking after the object.
+        parsed, end = json.JSONDecoder(strict=False).raw_decode(text)
+        orjson.dumps(parsed)
+        value = parsed if isinstance(parsed, dict) or end == len(text) else text
+    if isinstance(value, dict) and (
+        len(needed) != 1 or not value or value.keys() & properties.keys()
+    ):
+        return value
+    if (
+        not properties
+        or not text
+        or (text.lower() in ("none", "null") and not schema.get("required"))
+    ):
+        return {}
+    if len(needed) != 1 or (value is text and text.startswith("{")):
+        return None
+    if isinstance(value, dict) and properties[needed[0]].get("type") != "object":
+        return value  # the check will name what is missing
+    wants_text = properties[needed[0]].get("type") == "string" and not isinstance(value, str)
+    return {needed[0]: text if wants_text else value}

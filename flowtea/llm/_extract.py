@@ -1,0 +1,174 @@
+"""Structured output."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any, TypeVar, Unpack, overload
+
+import orjson
+
+from .. import core
+from ..core import events
+from ..core.checks import require_count
+from . import schemas
+from ._chunks import Reply
+from ._errors import ContextLengthError, OutputError, RequestError
+from ._messages import Message, Prompt, to_messages
+from ._model import Model
+from ._nodes import check_model
+from ._request import Options
+from .schemas import Mismatch, Problem, Schema
+
+T = TypeVar("T")
+
+_FENCED = re.compile(r"```[a-zA-Z]*\s(.*?)```", re.DOTALL)
+_ABOUT_THE_MODE = re.compile(r"response_format|schema|output_config|grammar", re.IGNORECASE)
+
+
+@overload
+def extract(
+    model: Model,
+    shape: type[T],
+    concurrency: int = 1,
+    ordered: bool = True,
+    *,
+    max_repairs: int = 2,
+    **options: Unpack[Options],
+) -> core.Node[Prompt, T]: ...
+@overload
+def extract(
+    model: Model,
+    shape: object,
+    concurrency: int = 1,
+    ordered: bool = True,
+    *,
+    max_repairs: int = 2,
+    **options: Unpack[Options],
+) -> core.Node[Prompt, Any]: ...
+def extract(
+    model: Model,
+    shape: object,
+    concurrency: int = 1,
+    ordered: bool = True,
+    *,
+    max_repairs: int = 2,
+    **options: Unpack[Options],
+) -> core.Node[Prompt, Any]:
+    """One checked value for each prompt. `shape` is a type, such as a dataclass, or a JSON Schema.
+
+    A reply that does not fit is shown its errors, up to `max_repairs` times. Then the node raises
+    `OutputError`, which holds the last reply.
+    """
+    extractor = Extractor(model, shape, max_repairs, options)
+
+    async def ask(prompt: Prompt) -> Any:
+        return await extractor.ask(prompt)
+
+    ask.__annotations__["return"] = Any if isinstance(shape, Mapping) else shape
+    return core.map(ask, concurrency, ordered, name="llm.extract")
+
+
+class Extractor:
+    def __init__(self, model: Model, shape: object, max_repairs: int, options: Options) -> None:
+        self._options = check_model(model, options)
+        require_count("max_repairs", max_repairs, least=0)
+        self._model = model
+        self._max_repairs = max_repairs
+        self._shape = (
+            schemas.of_schema(shape) if isinstance(shape, Mapping) else schemas.of_type(shape)
+        )
+        schema = self._shape.schema
+        # Servers take only an object at the top.
+        self._boxed = schema.get("type") != "object" and "properties" not in schema
+        self._schema = _box(schema) if self._boxed else schema
+        self._has_mode = True
+        # Many servers hold the reply to the schema without showing it to the model.
+        written = orjson.dumps(self._schema).decode()
+        self._instruction = f"Reply with only a JSON object that fits this JSON Schema: {written}"
+
+    async def ask(self, prompt: Prompt) -> Any:
+        messages = self._instructed(to_messages(prompt))
+        for attempt in range(1, self._max_repairs + 2):
+            reply = await self._send(messages)
+            try:
+                return self._read(reply.content)
+            except Mismatch as mismatch:
+                error = OutputError(f"the reply does not fit: {mismatch}", reply, self._model.name)
+                if reply.finish_reason == "length":
+                    error.add_note("It was cut off. Raise max_tokens.")
+                if reply.finish_reason in ("length", "refusal", "content_filter"):
+                    break
+                request = f"That does not fit the schema. {mismatch}. Reply with corrected JSON."
+                messages += (Message("assistant", reply.content), Message("user", request))
+            if attempt <= self._max_repairs:
+                events.emit("retry", attempt=attempt, error=error, seconds=0.0)
+        raise error
+
+    def _instructed(self, messages: tuple[Message, ...]) -> tuple[Message, ...]:
+        first = messages[0]
+        if first.role in ("system", "developer"):
+            if not isinstance(first.content, str):
+                return (Message(first.role, [*first.content, self._instruction]), *messages[1:])
+            return (Message(first.role, f"{first.text}\n\n{self._instruction}"), *messages[1:])
+        own = self._options.get("system") or self._model._options.get("system")
+        return (Message("system", f"{own}\n\n" * bool(own) + self._instruction), *messages)
+
+    async def _send(self, messages: tuple[Message, ...]) -> Reply:
+        if not self._has_mode:
+            return await self._model.call(messages, **self._options)
+        try:
+            return await self._model.call(messages, **self._options | {"schema": self._schema})
+        except RequestError as error:
+            if isinstance(error, ContextLengthError) or not _ABOUT_THE_MODE.search(error.message):
+                raise
+            if self._has_mode:
+                events.logger.warning("Going on without the server's schema mode: %s", error)
+            self._has_mode = False
+        return await self._send(messages)
+
+    def _read(self, text: str) -> Any:
+        data = _json_in(text)
+        if self._boxed and isinstance(data, dict) and data.keys() == {"value"}:
+            data = data["value"]
+        try:
+            return self._shape.check(data)
+        except Mismatch:
+            return self._shape.check(_without_gaps(data, self._shape.schema, self._shape.schema))
+
+
+def _box(schema: Schema) -> Schema:
+    shared: Schema = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
+    inner = {key: value for key, value in schema.items() if key not in shared}
+    return {"type": "object", "properties": {"value": inner}, "required": ["value"], **shared}
+
+
+def _json_in(text: str) -> Any:
+    """The whole text, or else a fenced block, or else what stands between the outermost braces."""
+    blocks = (match[1] for match in _FENCED.finditer(text))
+    problem = ""
+    for candidate in (text, *blocks, text[text.find("{") : text.rfind("}") + 1]):
+        try:
+            return orjson.loads(candidate)
+        except orjson.JSONDecodeError as error:
+            problem = str(error) if candidate.lstrip().startswith("{") else problem
+    raise Mismatch([Problem("", f"it is not valid JSON{f' ({problem})' * bool(problem)}")])
+
+
+def _without_gaps(data: Any, schema: Any, root: Schema) -> Any:
+    """Strict mode has no optional fields, so the model writes null for one that it leaves out."""
+    if not isinstance(schema, dict):
+        return data
+    if str(schema.get("$ref")).startswith("#/$defs/"):
+        schema = root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2], {})
+    for option in (*schema.get("anyOf", ()), *schema.get("oneOf", ())):
+        if not isinstance(data, dict) or data.keys() <= option.get("properties", data).keys():
+            data = _without_gaps(data, option, root)
+    if isinstance(data, list):
+        return [_without_gaps(item, schema.get("items"), root) for item in data]
+    if not isinstance(data, dict):
+        return data
+    known = schema.get("properties", {})
+    optional = known.keys() - set(schema.get("required", ()))
+    kept = {key: value for key, value in data.items() if value is not None or key not in optional}
+    return {key: _without_gaps(value, known.get(key), root) for key, value in kept.items()}

@@ -1,0 +1,156 @@
+"""Tools: what a model may ask to have run."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from math import inf
+from typing import Any, TypeAlias
+
+from ..middleware.codec import stored_as
+from . import schemas
+
+_SHORT_TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
+_SHORT_TYPES |= {"list": "array", "dict": "object"}
+
+
+@stored_as("llm.Tool")
+@dataclass(frozen=True, slots=True)
+class Tool:
+    """Made by `llm.tool`. `parameters` is a JSON Schema. With no `function`, the caller runs it."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    function: Callable[..., Any] | None = field(default=None, compare=False)
+    _check: Callable[[Any], Any] = field(default=dict, compare=False, repr=False)
+
+    def _run(self, checked: dict[str, Any]) -> Awaitable[Any]:
+        assert self.function is not None
+        if inspect.iscoroutinefunction(self.function):
+            return self.function(**checked)  # type: ignore[no-any-return]
+        return _on_a_thread(partial(self.function, **checked))
+
+
+ToolLike: TypeAlias = Tool | Callable[..., Any] | Mapping[str, Any]
+
+
+def tool(
+    source: ToolLike,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    parameters: Mapping[str, Any] | None = None,
+) -> Tool:
+    """A tool from a plain or async function, or from a definition.
+
+    A function is described by its name, signature and docstring, unless the other arguments say
+    otherwise. A definition is a dict of `name`, `description`, `parameters` and, if it is to be run
+    here, `function`. OpenAI's and Anthropic's definitions work too. `parameters` is a JSON Schema,
+    or the short form `{"city": {"type": "string", "required": True}}`.
+    """
+    if isinstance(source, Mapping):
+        inner = source.get("function")
+        spec = inner if isinstance(inner, Mapping) else source
+        function = inner if callable(inner) else None
+        name, description = name or spec.get("name"), description or spec.get("description")
+        if parameters is None:
+            parameters = spec.get("parameters", spec.get("input_schema"))
+        if function is None:
+            parameters = parameters or {}
+    elif isinstance(source, Tool):
+        if parameters is None:
+            return replace(
+                source, name=name or source.name, description=description or source.description
+            )
+        function, name = source.function, name or source.name
+        description = description or source.description
+    elif callable(source) and not inspect.isasyncgenfunction(source):
+        function = source
+    else:
+        raise TypeError(f"a tool is a function that returns its result, or a dict; not {source!r}.")
+
+    name = name or getattr(function, "__name__", None) or _name_inside(function)
+    if not isinstance(name, str) or not re.fullmatch(r"[^\s<>]{1,128}", name):
+        raise ValueError(f"{source!r} needs a name with no spaces: llm.tool(..., name='search').")
+    try:
+        if parameters is None:
+            assert function is not None
+            written, shape = schemas.of_function(function)
+        else:
+            written = inspect.getdoc(function) or "" if function else ""
+            shape = schemas.of_schema(_full_form(parameters))
+    except (TypeError, ValueError, NameError) as error:
+        raise type(error)(f"tool `{name}`: {error}") from None
+    return Tool(name, description or written, shape.schema, function, shape.check)
+
+
+def _name_inside(function: object) -> str | None:
+    return getattr(getattr(function, "func", None), "__name__", None)  # a partial
+
+
+def _full_form(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(parameters, Mapping):
+        raise TypeError("`parameters` is a JSON Schema, or a dict with an entry for each one.")
+    # A parameter may itself be called `type` or `properties`.
+    listed = parameters.get("properties")
+    if parameters.get("type") == "object" or "$ref" in parameters or _lists_schemas(listed):
+        return {"type": "object", "properties": {}, **parameters}
+    properties, required = {}, []
+    for name, spec in parameters.items():
+        if not isinstance(spec, str | Mapping):
+            raise TypeError(f"the parameter `{name}` needs a type, such as {{'type': 'string'}}.")
+        properties[name] = part = {"type": spec} if isinstance(spec, str) else dict(spec)
+        if isinstance(part.get("required"), bool) and part.pop("required"):
+            required.append(name)
+        if isinstance(part.get("type"), str):
+            part["type"] = _SHORT_TYPES.get(part["type"], part["type"])
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": required,
+        "additionalProperties": False,
+    }
+
+
+def _lists_schemas(value: object) -> bool:
+    return isinstance(value, Mapping) and all(isinstance(v, Mapping) for v in value.values())
+
+
+class Toolbox(tuple[Tool, ...]):
+    """Tools that have been checked, so that each round need not do it again."""
+
+    __slots__ = ()
+
+
+def toolbox(sources: Iterable[ToolLike]) -> Toolbox:
+    if isinstance(sources, Toolbox):
+        return sources
+    if isinstance(sources, str | Mapping) or not isinstance(sources, Iterable):
+        raise TypeError("`tools` is a list, such as [get_weather].")
+    tools = Toolbox(source if isinstance(source, Tool) else tool(source) for source in sources)
+    if twice := [name for name, count in Counter(t.name for t in tools).items() if count > 1]:
+        raise ValueError(f"two tools are called `{twice[0]}`. Rename one: llm.tool(fn, name=...).")
+    return tools
+
+
+def read_choice(choice: object, tools: Iterable[Tool]) -> str:
+    if isinstance(choice, Mapping):
+        choice = choice.get("function", choice).get("name")
+    allowed = ["auto", "none", "required", *(each.name for each in tools)]
+    if choice not in allowed:
+        raise ValueError(f"`tool_choice` is one of {', '.join(allowed)}; not {choice!r}.")
+    return str(choice)
+
+
+async def _on_a_thread(call: Callable[[], Any]) -> Any:
+    import anyio
+
+    # A thread each, so that no agent waits for another's. One that hangs cannot be stopped.
+    unlimited = anyio.CapacityLimiter(inf)
+    result = await anyio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=unlimited)
+    return await result if inspect.isawaitable(result) else result

@@ -1,0 +1,142 @@
+"""Serving a run as server-sent events."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import re
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping, MutableMapping
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import orjson
+
+from ..core import Node
+from ..core.checks import require_seconds
+from ..core.events import Observer, logger
+from ..core.waiting import outlast
+
+if TYPE_CHECKING:
+    Response = object
+else:
+    try:  # FastAPI passes on only what is a Response
+        from starlette.responses import Response
+    except ImportError:
+        Response = object
+
+A = TypeVar("A")
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+
+_HEADERS = {
+    "content-type": "text/event-stream; charset=utf-8",
+    "cache-control": "no-store",
+    "x-accel-buffering": "no",  # or nginx holds the tokens back
+}
+
+
+class EventStream(Response):
+    """An ASGI response that runs `node` on `inputs`, and stops the run when the client leaves.
+
+    Each output is an event with JSON data. A dataclass's event is named for its class, such as
+    `tool_call`. The last event is `end`, or `error` with only the type of the failure, which goes
+    to the log in full. A comment every `ping` seconds keeps proxies from hanging up.
+    """
+
+    def __init__(
+        self,
+        node: Node[A, Any],
+        inputs: Iterable[A] | AsyncIterable[A],
+        *,
+        headers: Mapping[str, str] | None = None,
+        ping: float | None = 15,
+        on_event: Observer | None = None,
+    ) -> None:
+        require_seconds("ping", ping)
+        self._run = node.open(inputs, on_event=on_event)
+        self._ping = ping
+        # The attributes that Starlette's middleware and FastAPI use.
+        self.status_code = 200
+        self.background: Callable[[], Awaitable[None]] | None = None
+        merged = _HEADERS | {name.lower(): value for name, value in (headers or {}).items()}
+        if not all(f"{name}{value}".isprintable() for name, value in merged.items()):
+            raise ValueError("a header has a line break or another character that HTTP forbids.")
+        self.raw_headers = [(name.encode(), value.encode()) for name, value in merged.items()]
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        # A browser reconnects by itself when a stream ends, and that would pay for the run again.
+        again = (b"last-event-id", b"flowtea") in map(tuple, scope.get("headers", ()))
+        status = 204 if again else self.status_code
+        await send({"type": "http.response.start", "status": status, "headers": self.raw_headers})
+        if again:
+            await send({"type": "http.response.body"})
+            return
+        tasks = [asyncio.create_task(work) for work in (self._serve(send), _departure(receive))]
+        try:
+            while not (
+                await asyncio.wait(tasks, timeout=self._ping, return_when="FIRST_COMPLETED")
+            )[0]:
+                await _write(send, b": ping\n\n")
+        except _Gone:
+            pass
+        finally:
+            for task in tasks:
+                task.cancel()
+            await outlast(tasks)
+        if not tasks[0].cancelled() and tasks[0].result():
+            await send({"type": "http.response.body"})
+        if self.background is not None:
+            await self.background()
+
+    async def _serve(self, send: Send) -> bool:
+        """Returns whether the client is still there."""
+        try:
+            await _write(send, b"id: flowtea\n\n")
+            try:
+                async with self._run as run:
+                    async for item in run:
+                        data = orjson.dumps(item, _unusual, orjson.OPT_NON_STR_KEYS)
+                        await _write(send, b"%bdata: %b\n\n" % (_label(item.__class__), data))
+                last = b"event: end\ndata: null\n\n"
+            except _Gone:
+                raise
+            except Exception as error:
+                logger.exception("A run that was being served failed.")
+                last = b"event: error\ndata: %b\n\n" % orjson.dumps({"type": type(error).__name__})
+            await _write(send, last)
+        except _Gone:
+            return False
+        return True
+
+
+class _Gone(Exception):
+    pass
+
+
+async def _write(send: Send, data: bytes) -> None:
+    try:
+        await send({"type": "http.response.body", "body": data, "more_body": True})
+    except OSError:
+        raise _Gone from None
+
+
+async def _departure(receive: Receive) -> bool:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+    return False
+
+
+@cache
+def _label(kind: type) -> bytes:
+    if not dataclasses.is_dataclass(kind):
+        return b""
+    return b"event: %b\n" % re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", kind.__name__).lower().encode()
+
+
+def _unusual(value: object) -> Any:
+    from pydantic_core import to_jsonable_python
+
+    if isinstance(value, BaseException):
+        return {"type": type(value).__name__}
+    return value._asdict() if hasattr(value, "_asdict") else to_jsonable_python(value)

@@ -1,0 +1,49 @@
+"""Starting real programs on loopback."""
+
+import os
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+
+import httpx
+import pytest
+
+
+def installed(name):
+    if path := shutil.which(name):
+        return path
+    complain = pytest.fail if os.environ.get("CI") else pytest.skip
+    return complain(f"{name} is not installed. See docs/development.md.")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def started(command, ready_url, folder, env=None):
+    log = folder / "server.log"
+    with log.open("w") as out:
+        process = subprocess.Popen(list(map(str, command)), stdout=out, stderr=out, env=env)
+    try:
+        deadline = time.monotonic() + 120
+        while not answers(ready_url):
+            assert process.poll() is None, log.read_text()
+            assert time.monotonic() < deadline, log.read_text()
+            time.sleep(0.1)
+        yield process
+    finally:
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(10)
+        process.kill()
+        process.wait()
+
+
+def answers(url):
+    with suppress(httpx.TransportError):
+        return httpx.get(url, trust_env=False).status_code < 500
+    return False
