@@ -7,7 +7,7 @@ from pathlib import Path
 import orjson
 
 from . import server
-from .measure import Row, apart, in_fresh_process, race, rate
+from .measure import Row, apart, compared, in_fresh_process, in_turns, rate
 
 IN_FLIGHT = 1000
 QUESTION = "What is the weather in Paris?"
@@ -29,11 +29,11 @@ async def by_workers(size, agent):
     return size
 
 
-def with_flowtea(url, size):
+def with_flowtea(url, size, ordered):
     from flowtea import llm
 
     model = llm.model("openai:gpt-4.1-mini", api_base=url, api_key="key")
-    agent = llm.tools(model, [get_weather], concurrency=IN_FLIGHT)
+    agent = llm.tools(model, [get_weather], concurrency=IN_FLIGHT, ordered=ordered)
 
     async def work():
         async with agent.open([QUESTION] * size) as runs:
@@ -97,18 +97,22 @@ def with_langgraph(url, size):
 
 
 def peak_memory(url, size):
-    rate(with_flowtea(url, size))
+    rate(with_flowtea(url, size, ordered=True))
     return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
 def agents(rounds, size=10_000):
     with server.running() as url:
-        peers = {
-            "aiohttp by hand": (apart(with_aiohttp, url, size), 0.5),
-            "LangGraph's prebuilt agent": (apart(with_langgraph, url, IN_FLIGHT), 15),
-        }
+        peers = {"aiohttp by hand": 0.5, "LangGraph's prebuilt agent": 15}
+        *ours, by_hand, langgraph = in_turns(
+            min(rounds, 3),
+            *(apart(with_flowtea, url, size, ordered) for ordered in (True, False)),
+            apart(with_aiohttp, url, size),
+            apart(with_langgraph, url, IN_FLIGHT),
+        )
         work = "10,000 three-round agents"
-        yield from race(work, min(rounds, 3), apart(with_flowtea, url, size), peers)
+        for own, order in zip(ours, ("in order", "as they end, like the peers"), strict=True):
+            yield from compared(f"{work}, {order}", own, peers, [by_hand, langgraph])
         peak = in_fresh_process(peak_memory, url, size)
         yield Row(f"{work}, peak memory", "", "", f"{peak:.0f} MB", "< 150 MB", peak < 150)
 

@@ -66,7 +66,11 @@ def ratio(ours, theirs):
 def race(work, rounds, ours, peers):
     """`peers` maps a name to its contender and to the ratio that flowtea should reach."""
     own, *others = in_turns(rounds, ours, *(peer for peer, _ in peers.values()))
-    for (name, (_, target)), theirs in zip(peers.items(), others, strict=True):
+    return compared(work, own, {name: target for name, (_, target) in peers.items()}, others)
+
+
+def compared(work, own, targets, others):
+    for (name, target), theirs in zip(targets.items(), others, strict=True):
         times = ratio(own, theirs)
         beside = f"{name}, {per_second(theirs)}"
         goal = ("", None) if target is None else (f"{target} ×", times >= target)

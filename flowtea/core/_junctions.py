@@ -32,6 +32,9 @@ class Merge(Stage):
     def feeders(self) -> list[Stage]:
         return self.inlets
 
+    def unlink(self) -> None:
+        self.upstream, self.inlets = None, []
+
 
 class _Fork(Stage):
     """Feeds several branches, until none of them wants more."""

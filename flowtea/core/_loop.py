@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Iterable
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 
@@ -158,6 +159,11 @@ class Gate(Active):
 
     def queued(self) -> int:
         return len(self.queue.items)
+
+    def unlink(self) -> None:
+        self.upstream, self.loop.entries, self.loop.feedbacks, self.loop.exits = None, [], [], []
+        with suppress(AttributeError):  # not linked yet, if wiring failed
+            del self.out
 
 
 class Entry(Gate):

@@ -140,9 +140,8 @@ class Scope:
         finally:
             if self.parent is not None:
                 self.parent.children.discard(self)
-            # Without the backward links, a finished copy is freed at once, not by the collector.
             for stage in self.stages:
-                stage.upstream = None
+                stage.unlink()
             self.stages.clear()
 
 

@@ -96,6 +96,10 @@ class Stage:
     def queued(self) -> int:
         return 0
 
+    def unlink(self) -> None:
+        """Drop backward links, so that a finished copy is freed at once, not by the collector."""
+        self.upstream = None
+
 
 Start = Callable[[Scope, Stage], Stage]
 """Builds a node's stages in front of the given one, and returns the first of them."""

@@ -85,7 +85,12 @@ class Extractor:
         self._has_mode = True
         # Many servers hold the reply to the schema without showing it to the model.
         written = orjson.dumps(self._schema).decode()
-        self._instruction = f"Reply with only a JSON object that fits this JSON Schema: {written}"
+        # Without the outline, a small model answers with the schema.
+        outline = ", ".join(f'"{name}": ...' for name in self._schema.get("properties", ()))
+        self._instruction = (
+            f"Your reply must fit this JSON Schema: {written}\n"
+            f"Reply with only the data, as JSON: {{{outline or '...'}}}"
+        )
 
     async def ask(self, prompt: Prompt) -> Any:
         messages = self._instructed(to_messages(prompt))

@@ -123,3 +123,18 @@ async def test_finished_items_are_not_kept(flow):
             await anext(run)
         gc.collect()
         assert len(alive) < 280
+
+
+async def test_a_finished_copy_of_a_loop_leaves_nothing_for_the_garbage_collector():
+    g = ft.Graph(int)
+    again = g.feedback(int, max_laps=2)
+    more, done = g.merge(g.input, again).map(lambda n: asyncio.sleep(0, n + 1)).split(bool)
+    again.connect(more)
+    flow = ft.each(g.output(g.merge(done, again.exhausted)))
+    gc.collect()
+    gc.disable()
+    try:
+        await flow.drain(range(500))
+        assert gc.collect() < 500
+    finally:
+        gc.enable()

@@ -66,7 +66,7 @@ async def test_a_reply_becomes_a_checked_value(shape, text, value):
     assert await llm.extract(model, shape).call("An invoice") == value
     [request] = model.requests
     assert "value" in request.options["schema"]["properties"] or "value" not in text
-    assert request.messages[0].text.startswith("Be exact.\n\nReply with only a JSON")
+    assert request.messages[0].text.startswith("Be exact.\n\nYour reply must fit")
 
 
 @pytest.mark.parametrize("shape", [Invoice, SCHEMA])
