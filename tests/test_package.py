@@ -5,7 +5,15 @@ import pytest
 
 from tests.support.programs import ROOT, program
 
-PACKAGES = ["flowtea", "flowtea.agents", "flowtea.llm", "flowtea.net", "flowtea.testing"]
+PACKAGES = [
+    "flowtea",
+    "flowtea.actions",
+    "flowtea.agents",
+    "flowtea.workflow",
+    "flowtea.llm",
+    "flowtea.net",
+    "flowtea.testing",
+]
 
 
 @pytest.mark.parametrize("name", PACKAGES)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from numbers import Real
 
 
@@ -25,3 +26,11 @@ def require_seconds(name: str, value: object, *, zero: bool = False) -> None:
         require_number(name, value, zero=zero)
     except ValueError:
         raise ValueError(f"`{name}` must be None or a number of seconds, not {value!r}.") from None
+
+
+def nearest(name: object, known: Iterable[str]) -> str:
+    """A suggestion to end a message with, if one of `known` is close."""
+    import difflib
+
+    near = difflib.get_close_matches(str(name), list(known), n=1, cutoff=0.7)
+    return f" Did you mean `{near[0]}`?" if near else ""

@@ -83,3 +83,14 @@ def span(node: str, **data: Any) -> Iterator[None]:
         emit("end", error=None)
     finally:
         _current.reset(token)
+
+
+@contextmanager
+def through(wrap: Callable[[Observer], Observer]) -> Iterator[None]:
+    """Send the block's events to `wrap(observer)`, in place of the current observer."""
+    at = _current.get()
+    token = _current.set(at and _Span(wrap(at.observer), at.node, at.number, at.parent))
+    try:
+        yield
+    finally:
+        _current.reset(token)

@@ -1,6 +1,6 @@
 """Types, signatures and JSON Schemas: describing them to a model, and checking data against them.
 
-For every layer from here up. pydantic and jsonschema load when first needed.
+For the layers above. pydantic and jsonschema load when first needed.
 """
 
 from __future__ import annotations
@@ -103,13 +103,19 @@ def of_function(fn: Callable[..., Any]) -> tuple[str, Shape]:
     fields: dict[str, Any] = {}
     defaults, takes_more = {}, False
     for name, parameter in inspect.signature(fn).parameters.items():
-        takes_more |= parameter.kind is parameter.VAR_KEYWORD
         if parameter.kind is parameter.POSITIONAL_ONLY:
             raise TypeError(f"`{name}` is positional-only. Wrap {fn!r} in a function of your own.")
-        if name in bound or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+        if name in bound or parameter.kind is parameter.VAR_POSITIONAL:
             continue
         hint: Any = Any if parameter.annotation is parameter.empty else parameter.annotation
         hint = eval(hint, space) if isinstance(hint, str) else hint
+        if parameter.kind is parameter.VAR_KEYWORD:
+            if takes_more := typing.get_origin(hint) is not typing.Unpack:
+                continue
+            [more] = typing.get_args(hint)
+            for key, kind in typing.get_type_hints(more, include_extras=True).items():
+                fields[key] = NotRequired[kind] if key in more.__optional_keys__ else kind
+            continue
         if notes.get(name):
             hint = Annotated[hint, Field(description=notes[name])]
         if isinstance(default := parameter.default, FieldInfo):
@@ -118,7 +124,8 @@ def of_function(fn: Callable[..., Any]) -> tuple[str, Shape]:
             hint, defaults[name] = NotRequired[hint], default
         fields[name] = hint
     arguments: Any = TypedDict("arguments", fields)  # type: ignore[misc]
-    shape = of_type(with_config(extra="allow" if takes_more else "forbid")(arguments))
+    config = with_config(extra="allow" if takes_more else "forbid", coerce_numbers_to_str=True)
+    shape = of_type(config(arguments))
     for name, default in defaults.items():
         if type(default) in (str, int, float, bool):
             shape.schema["properties"][name]["default"] = default

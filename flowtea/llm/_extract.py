@@ -9,16 +9,15 @@ from typing import Any, TypeVar, Unpack, overload
 import orjson
 
 from .. import core
-from ..core import events
+from ..core import events, schemas
 from ..core.checks import require_count
-from . import schemas
+from ..core.schemas import Mismatch, Problem, Schema
 from ._chunks import Reply
 from ._errors import ContextLengthError, OutputError, RequestError
 from ._messages import Message, Prompt, to_messages
 from ._model import Model
 from ._nodes import check_model
 from ._request import Options
-from .schemas import Mismatch, Problem, Schema
 
 T = TypeVar("T")
 

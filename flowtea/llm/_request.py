@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
 import orjson
 
-from ..core.checks import require_count, require_number
+from ..core.checks import nearest, require_count, require_number
 from ..middleware.codec import stored_as
 from ._messages import Message
 from ._prices import Price
@@ -133,10 +132,5 @@ def merge_options(defaults: Options, options: Options) -> Options:
 def require_known(options: Mapping[str, object], known: Collection[str]) -> None:
     for name in options:
         if name not in known:
-            near = difflib.get_close_matches(name, known, n=1, cutoff=0.8)
-            advice = (
-                f"Did you mean `{near[0]}`?"
-                if near
-                else f"To send it to the server as it is, use extra_body={{{name!r}: ...}}."
-            )
-            raise TypeError(f"this model has no option `{name}`. {advice}")
+            raw = f" To send it to the server as it is, use extra_body={{{name!r}: ...}}."
+            raise TypeError(f"this model has no option `{name}`.{nearest(name, known) or raw}")

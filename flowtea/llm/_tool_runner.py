@@ -12,11 +12,11 @@ import orjson
 
 from ..core import events
 from ..core.checks import require_count, require_seconds
+from ..core.schemas import Mismatch
 from ..middleware import StorageError, ambient
 from ..middleware._base import stack
 from ._chunks import ToolCall, ToolResult
 from ._tools import Tool, Toolbox
-from .schemas import Mismatch
 
 Verdict: TypeAlias = bool | str | Mapping[str, Any] | None
 Approve: TypeAlias = Callable[[ToolCall], Verdict | Awaitable[Verdict]]

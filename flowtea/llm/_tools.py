@@ -11,8 +11,8 @@ from functools import partial
 from math import inf
 from typing import Any, TypeAlias
 
+from ..core import schemas
 from ..middleware.codec import stored_as
-from . import schemas
 
 _SHORT_TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
 _SHORT_TYPES |= {"list": "array", "dict": "object"}

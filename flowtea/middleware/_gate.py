@@ -37,7 +37,6 @@ class Figures(NamedTuple):
     tokens: float | None = None
     burst: int = 1
     concurrency: int | None = None
-    timeout: float | None = None
 
 
 class _Allowance(Bucket):
@@ -70,6 +69,7 @@ class Permit(Ticket):
         "prompt",
         "reply",
         "taken",
+        "timeout",
     )
     at: float
     number: int
@@ -79,8 +79,9 @@ class Permit(Ticket):
     most: float
     entry: Entry
 
-    def __init__(self, args: tuple[Any, ...]) -> None:
+    def __init__(self, args: tuple[Any, ...], timeout: float | None) -> None:
         Ticket.__init__(self, args)
+        self.timeout = timeout
         self.held_back = False
         self.taken: dict[str, float] | None = None
         self.estimate: int = self.request.estimated_tokens if self.request else 0
@@ -163,7 +164,7 @@ class Gate(Line):
             permit.entry = self._minute.add(permit.most, now)
 
     def enqueue(self, permit: Permit, now: float) -> None:
-        if (timeout := self._figures.timeout) is not None:
+        if (timeout := permit.timeout) is not None:
             count = len(self.waiting)
             prompts, replies = self._queued_prompts * self._skew, count * self._likely_reply(permit)
             waits = (
@@ -181,8 +182,8 @@ class Gate(Line):
         super().dequeue(permit)
         self._queued_prompts -= permit.estimate
 
-    async def wait(self, ticket: Ticket) -> None:
-        if (timeout := self._figures.timeout) is None or (turn := ticket.turn) is None:
+    async def wait(self, ticket: Any) -> None:
+        if (timeout := ticket.timeout) is None or (turn := ticket.turn) is None:
             return await super().wait(ticket)
 
         def expire() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from copy import copy
 from threading import RLock
 from typing import Any
 
@@ -49,18 +50,25 @@ class RateLimit(Guard):
         if key is not None and not callable(key):
             raise TypeError("`key` must be a function of the call's arguments.")
         requests = min((rate for rate in (rps, rpm and rpm / 60) if rate), default=None)
-        self._figures = Figures(requests, tpm and tpm / 60, burst, concurrency, timeout)
+        self._figures = Figures(requests, tpm and tpm / 60, burst, concurrency)
+        self._timeout = timeout
         self._key = key
         self._lock = RLock()
         self._gates: dict[Hashable, Gate] = {}
         self._sweep_at = _FEWEST_TO_SWEEP
 
     def _join(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Gate, Permit]:
-        key, permit = self._key and self._key(*args, **kwargs), Permit(args)
+        key, permit = self._key and self._key(*args, **kwargs), Permit(args, self._timeout)
         with self._lock:
             gate = self._gates.get(key) or self._open(key)
             gate.join(permit)
         return gate, permit
+
+    def _within(self, timeout: float | None) -> RateLimit:
+        """The same budget, for a caller with a timeout of its own."""
+        twin = copy(self)
+        twin._timeout = timeout
+        return twin
 
     def _open(self, key: Hashable) -> Gate:
         now = clock()

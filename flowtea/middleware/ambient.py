@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import lru_cache
 
 from ._base import Middleware
 
@@ -27,12 +28,18 @@ current: ContextVar[Ambient] = ContextVar("flowtea.ambient", default=Ambient()) 
 def applying(
     *, outer: tuple[Middleware, ...] = (), inner: tuple[Middleware, ...] = (), bare: bool = False
 ) -> Iterator[None]:
-    before = current.get()
-    # One that applies already must not count a request twice, or wait for itself.
-    outer = tuple(layer for layer in outer if layer not in before.outer)
-    inner = tuple(layer for layer in inner if layer not in before.inner)
-    token = current.set(Ambient(before.outer + outer, before.inner + inner, before.bare or bare))
+    token = current.set(_extended(current.get(), outer, inner, bare))
     try:
         yield
     finally:
         current.reset(token)
+
+
+@lru_cache(maxsize=16)  # models keep the stacks that they have built for each
+def _extended(
+    before: Ambient, outer: tuple[Middleware, ...], inner: tuple[Middleware, ...], bare: bool
+) -> Ambient:
+    # One that applies already must not count a request twice, or wait for itself.
+    outer = tuple(layer for layer in outer if layer not in before.outer)
+    inner = tuple(layer for layer in inner if layer not in before.inner)
+    return Ambient(before.outer + outer, before.inner + inner, before.bare or bare)

@@ -3,8 +3,10 @@ import pytest
 from flowtea import llm
 
 
-@pytest.fixture(params=["llama-server", "ollama"])
+@pytest.fixture(params=["llama-server", "ollama", "local"])
 def encoder(request):
+    if request.param == "local":
+        return llm.model("local")
     if request.param == "ollama":
         return llm.model("ollama:minilm", api_base=request.getfixturevalue("ollama"))
     return llm.model("openai:minilm", api_base=request.getfixturevalue("llama_encoder") + "/v1")

@@ -8,10 +8,11 @@ import re
 from collections.abc import AsyncGenerator
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from ....core.checks import require_count
-from ..._chunks import Chunk, Reply
-from ..._errors import ModelError
+from ..._chunks import Chunk, EmbeddingBatch, Reply
+from ..._errors import ModelError, RequestError
 from ..._prices import Price
 from ..._provider import Provider
 from ..._request import Request
@@ -20,6 +21,7 @@ from ._owner import Job, Settings, owner_of
 logger = logging.getLogger("flowtea")
 
 _FALLBACK = "HuggingFaceTB/SmolLM2-360M-Instruct"
+_FALLBACK_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+)?", re.ASCII)
 
 
@@ -63,7 +65,7 @@ class _Local(Provider):
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk]:
         # The context's size bounds this queue, so a slow reader never holds up the model.
-        results: asyncio.Queue[Chunk | Exception] = asyncio.Queue()
+        results: asyncio.Queue[Any] = asyncio.Queue()
         job = Job(request, asyncio.get_running_loop(), results.put_nowait)
         owner_of(self._settings).submit(job)
         try:
@@ -78,3 +80,18 @@ class _Local(Provider):
                     return
         finally:
             job.cancelled = True
+
+    async def embed(self, request: Request) -> EmbeddingBatch:
+        if "dimensions" in request.options:
+            raise RequestError("a local model cannot shorten its embeddings.", model=self._name)
+        source = _FALLBACK_ENCODER if self._name == "local" else self._settings.source
+        results: asyncio.Queue[Any] = asyncio.Queue()
+        job = Job(request, asyncio.get_running_loop(), results.put_nowait)
+        owner_of(self._settings._replace(source=source, embeds=True)).submit(job)
+        try:
+            result: EmbeddingBatch | Exception = await results.get()
+        finally:
+            job.cancelled = True
+        if isinstance(result, Exception):
+            raise result
+        return result

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import logging
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import llama_cpp as lib
 
-from ..._errors import RequestError, ServerError
+from ..._errors import ContextLengthError, RequestError, ServerError
 from ._template import ChatTemplate
 
 logger = logging.getLogger("flowtea.llama")
@@ -35,17 +36,7 @@ def _log(level: int, text: bytes, _: object) -> None:
 class Llama:
     # The low-level bindings, because the `Llama` class silences the whole process while it loads.
     def __init__(self, path: Path, n_ctx: int, n_threads: int | None, n_gpu_layers: int) -> None:
-        with path.open("rb") as file:
-            if file.read(4) != b"GGUF":
-                raise RequestError(f"{path} is not a GGUF file.")
-        lib.llama_log_set(_log, ctypes.c_void_p())
-        lib.llama_backend_init()
-        _complaints.clear()
-        wanted = lib.llama_model_default_params()
-        wanted.n_gpu_layers = n_gpu_layers
-        if not (model := lib.llama_model_load_from_file(os.fsencode(path), wanted)):
-            raise RequestError(f"{path} is damaged or of an unknown kind: {' '.join(_complaints)}")
-
+        model = _load(path, n_gpu_layers)
         self.name = path.stem
         self.n_ctx = min(n_ctx, lib.llama_model_n_ctx_train(model) or n_ctx)
         params = lib.llama_context_default_params()
@@ -126,6 +117,59 @@ class Llama:
             yield lambda: lib.llama_sampler_sample(chain, self._context, -1)
         finally:
             lib.llama_sampler_free(chain)
+
+
+class Encoder:
+    """A model loaded for embeddings, with its own pooling or else the mean."""
+
+    def __init__(self, path: Path, n_ctx: int, n_threads: int | None, n_gpu_layers: int) -> None:
+        model = _load(path, n_gpu_layers)
+        self._n_ctx = min(n_ctx, lib.llama_model_n_ctx_train(model) or n_ctx)
+        params = lib.llama_context_default_params()
+        params.n_ctx = params.n_batch = params.n_ubatch = self._n_ctx
+        params.n_threads = params.n_threads_batch = n_threads or _default_threads()
+        params.embeddings = True
+        context = lib.llama_init_from_model(model, params)
+        if context and lib.llama_pooling_type(context) == lib.LLAMA_POOLING_TYPE_NONE:
+            lib.llama_free(context)
+            params.pooling_type = lib.LLAMA_POOLING_TYPE_MEAN
+            context = lib.llama_init_from_model(model, params)
+        if not context:
+            lib.llama_model_free(model)
+            raise RequestError(f"no room for n_ctx={self._n_ctx}: {' '.join(_complaints)}")
+        self._context, self._vocab = context, lib.llama_model_get_vocab(model)
+        self._dimensions = lib.llama_model_n_embd(model)
+
+    def embed(self, text: str) -> tuple[list[float], int]:
+        """A vector of length one, and how many tokens went into it."""
+        assert self._vocab is not None
+        data, tokens = text.encode(errors="replace"), (lib.llama_token * self._n_ctx)()
+        count = lib.llama_tokenize(self._vocab, data, len(data), tokens, len(tokens), True, False)
+        if count <= 0:
+            raise ContextLengthError(
+                f"a text has {-count} tokens, and the model takes 1 to {self._n_ctx}."
+            )
+        if memory := lib.llama_get_memory(self._context):
+            lib.llama_memory_clear(memory, False)
+        if status := lib.llama_decode(self._context, lib.llama_batch_get_one(tokens, count)):
+            raise ServerError(f"llama.cpp failed with status {status}: {' '.join(_complaints)}")
+        vector = lib.llama_get_embeddings_seq(self._context, 0)[: self._dimensions]
+        length = math.hypot(*vector) or 1.0
+        return [value / length for value in vector], count
+
+
+def _load(path: Path, n_gpu_layers: int) -> lib.llama_model_p:
+    with path.open("rb") as file:
+        if file.read(4) != b"GGUF":
+            raise RequestError(f"{path} is not a GGUF file.")
+    lib.llama_log_set(_log, ctypes.c_void_p())
+    lib.llama_backend_init()
+    _complaints.clear()
+    wanted = lib.llama_model_default_params()
+    wanted.n_gpu_layers = n_gpu_layers
+    if not (model := lib.llama_model_load_from_file(os.fsencode(path), wanted)):
+        raise RequestError(f"{path} is damaged or of an unknown kind: {' '.join(_complaints)}")
+    return model
 
 
 def _default_threads() -> int:

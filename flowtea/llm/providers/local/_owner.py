@@ -12,11 +12,11 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..._chunks import Chunk
+from ..._chunks import Chunk, EmbeddingBatch, Usage
 from ..._request import Request
 
 if TYPE_CHECKING:
-    from ._llama import Llama
+    from ._llama import Encoder, Llama
 
 
 class Settings(NamedTuple):
@@ -25,16 +25,17 @@ class Settings(NamedTuple):
     n_ctx: int
     n_threads: int | None
     n_gpu_layers: int
+    embeds: bool = False
 
 
 @dataclass(slots=True)
 class Job:
     request: Request
     loop: asyncio.AbstractEventLoop
-    receive: Callable[[Chunk | Exception], None]
+    receive: Callable[[Chunk | EmbeddingBatch | Exception], None]
     cancelled: bool = False
 
-    def deliver(self, result: Chunk | Exception) -> None:
+    def deliver(self, result: Chunk | EmbeddingBatch | Exception) -> None:
         try:
             self.loop.call_soon_threadsafe(self.receive, result)
         except RuntimeError:  # the loop has closed
@@ -45,7 +46,7 @@ class Owner:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._jobs: SimpleQueue[Job] = SimpleQueue()
-        self._llama: Llama | None = None
+        self._llama: Llama | Encoder | None = None
         self._in_native_code = threading.Lock()
         self._exiting = False
         # A daemon, so that neither an idle model nor a download keeps the process alive.
@@ -70,18 +71,18 @@ class Owner:
                 self._refuse_waiting(job, error)
                 continue
             try:
-                self._generate(self._llama, job)
+                (self._embed if self._settings.embeds else self._generate)(self._llama, job)  # type: ignore[arg-type]
             except Exception as error:
                 job.deliver(error)
 
-    def _load(self) -> Llama:
+    def _load(self) -> Llama | Encoder:
         from ._hub import fetch
-        from ._llama import Llama
+        from ._llama import Encoder, Llama
 
-        source, n_ctx, n_threads, n_gpu_layers = self._settings
+        source, n_ctx, n_threads, n_gpu_layers, embeds = self._settings
         path = source if isinstance(source, Path) else fetch(source)
         with self._in_native_code:
-            return Llama(path, n_ctx, n_threads, n_gpu_layers)
+            return (Encoder if embeds else Llama)(path, n_ctx, n_threads, n_gpu_layers)
 
     def _refuse_waiting(self, job: Job, error: Exception) -> None:
         """All who waited for this attempt share its failure. A later request tries afresh."""
@@ -92,6 +93,17 @@ class Owner:
         except Empty:
             for job in waiting:
                 job.deliver(error)
+
+    def _embed(self, encoder: Encoder, job: Job) -> None:
+        vectors, tokens = [], 0
+        with self._in_native_code:
+            for text in job.request.texts:
+                if job.cancelled or self._exiting:
+                    return
+                vector, count = encoder.embed(text)
+                vectors.append(vector)
+                tokens += count
+        job.deliver(EmbeddingBatch(vectors, Usage(tokens)))
 
     def _generate(self, llama: Llama, job: Job) -> None:
         from ._generate import generate

@@ -1,0 +1,126 @@
+"""Rate limits and quotas."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any
+
+from ..middleware import Middleware, Quota, RateLimit, RateLimitTimeout, ambient
+from ..middleware._line import clock
+from ._registry import action, get
+from ._session import current, limiter_of
+
+_ASK_MODELS = ("llm.", "agent.", "memory.embed")
+
+
+@action("ratelimit.wrap", "actions.ratelimit_wrap")
+async def wrap(
+    action: str,
+    limiter: str,
+    rpm: float | None = None,
+    rps: float | None = None,
+    tpm: float | None = None,
+    burst: int = 1,
+    timeout: float | None = None,
+    args: dict[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Run an action under a named limiter. Each of its model requests takes a permit.
+
+    Returns its result, with `_ratelimit_waited_ms` and `_ratelimit_limiter`.
+
+    Args:
+        limiter: One in `settings.rate_limiters`, or else made from the first figures given for it.
+        rpm: 60 if there is no other figure.
+        rps: Wins over `rpm`.
+        timeout: The longest wait, in milliseconds.
+    """
+    wrapped, built = get(action), current.get().shared.built
+    if (limit := built.get(("limiter", limiter))) is None:
+        limit = built["limiter", limiter] = limiter_of(rpm, rps, tpm, burst)
+    permits = _Permits(limit._within(None if timeout is None else timeout / 1000))
+    try:
+        with ambient.applying(inner=(permits,)):
+            if action.startswith(_ASK_MODELS):
+                result = await wrapped(**args or {})
+            else:
+                result = await permits.prepay(lambda: wrapped(**args or {}))
+    except RateLimitTimeout as error:
+        if timeout is not None:
+            error.args = (
+                f"Rate limit timeout for limiter '{limiter}': wait would exceed {timeout:.0f}ms "
+                f"(estimated {error.estimated * 1000:.0f}ms)",
+            )
+        raise
+    waited = round(permits.waited * 1000, 1)
+    return result | {"_ratelimit_waited_ms": waited, "_ratelimit_limiter": limiter}
+
+
+class _Permits(Middleware):
+    """One action's use of a limiter, with the time that it waited."""
+
+    def __init__(self, limit: RateLimit) -> None:
+        self.waited = 0.0
+        self._limit = limit
+        self._prepaid = False
+
+    async def prepay(self, work: Any) -> Any:
+        """Take a permit for an action. It also covers the first model request, if any."""
+
+        def begin() -> Any:
+            self._prepaid = True
+            return work()
+
+        return await self.call(begin)
+
+    def _uses_prepaid(self) -> bool:
+        prepaid, self._prepaid = self._prepaid, False
+        return prepaid
+
+    def _timed(self, fn: Any) -> Any:
+        asked = clock()
+
+        def timed(*args: Any) -> Any:
+            self.waited += clock() - asked
+            return fn(*args)
+
+        return timed
+
+    async def call(self, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return await (
+            fn(*args) if self._uses_prepaid() else self._limit.call(self._timed(fn), *args)
+        )
+
+    async def stream(self, fn: Any, /, *args: Any, **kwargs: Any) -> AsyncGenerator[Any]:
+        chunks = fn(*args) if self._uses_prepaid() else self._limit.stream(self._timed(fn), *args)
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                yield chunk
+
+
+@action("quota.status")
+async def status(scope: str | None = None) -> dict[str, Any]:
+    """Returns `quota`, with `scope`, `window_ms`, `usage`, `limits`, `remaining`, `over_budget`."""
+    shared = current.get().shared
+    own = scope in (None, shared.scope)
+    now, limits = (shared.quota if own else Quota()).status(), shared.settings.get("quota", {})
+    names = ("max_requests", "max_total_tokens", "max_cost")
+    remaining = now.remaining_requests, now.remaining_tokens, now.remaining_cost
+    quota = {
+        "scope": scope or shared.scope,
+        "window_ms": shared.window_ms,
+        "usage": {"requests": now.requests, "total_tokens": now.tokens, "cost": now.cost},
+        "limits": {name: limits.get(name) if own else None for name in names},
+        "remaining": dict(zip(("requests", "total_tokens", "cost"), remaining, strict=True)),
+        "over_budget": now.over_budget,
+    }
+    return {"quota": quota}
+
+
+@action("quota.reset")
+async def reset(scope: str | None = None) -> dict[str, Any]:
+    """Forget what has been used. Returns `quota`, with `scope` and `reset`."""
+    shared = current.get().shared
+    if scope in (None, shared.scope):
+        shared.quota.reset()
+    return {"quota": {"scope": scope or shared.scope, "reset": True}}

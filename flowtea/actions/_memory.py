@@ -1,0 +1,59 @@
+"""Values kept for the length of one run."""
+
+from __future__ import annotations
+
+from math import inf
+from typing import Any
+
+from ..core.checks import require_seconds
+from ..middleware._line import clock
+from ._registry import action
+from ._session import current
+
+
+def _shelf(namespace: str) -> dict[str, tuple[Any, float]]:
+    return current.get().memory.setdefault(("memory", namespace), {})  # type: ignore[no-any-return]
+
+
+def _is_there(shelf: dict[str, tuple[Any, float]], key: str) -> bool:
+    return key in shelf and shelf[key][1] > clock()
+
+
+@action("memory.store")
+async def store(
+    key: str, value: Any, ttl: float | None = None, namespace: str = "default"
+) -> dict[str, Any]:
+    """Keep a value for this run, or for `ttl` seconds. Returns `stored` and `key`."""
+    require_seconds("ttl", ttl)
+    _shelf(namespace)[key] = value, clock() + (ttl or inf)
+    return {"stored": True, "key": key}
+
+
+@action("memory.retrieve", main="value")
+async def retrieve(key: str, default: Any = None, namespace: str = "default") -> dict[str, Any]:
+    """Returns `value` and `found`."""
+    found = _is_there(shelf := _shelf(namespace), key)
+    return {"value": shelf[key][0] if found else default, "found": found}
+
+
+@action("memory.delete")
+async def delete(key: str, namespace: str = "default") -> dict[str, Any]:
+    """Returns `deleted`, which is false if there was no such key."""
+    found = _is_there(shelf := _shelf(namespace), key)
+    shelf.pop(key, None)
+    return {"deleted": found}
+
+
+@action("memory.list", main="keys")
+async def keys(namespace: str = "default") -> dict[str, Any]:
+    """Returns `keys`."""
+    shelf = _shelf(namespace)
+    return {"keys": [key for key in shelf if _is_there(shelf, key)]}
+
+
+@action("memory.clear")
+async def clear(namespace: str = "default") -> dict[str, Any]:
+    """Returns `cleared`, the number of keys."""
+    count = len((await keys(namespace))["keys"])
+    _shelf(namespace).clear()
+    return {"cleared": count}

@@ -1,0 +1,152 @@
+"""From the parameters that all model actions share to a model and a prompt."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, TypedDict
+
+from .. import llm
+from ._files import local_path
+from ._registry import ActionError
+from ._session import current
+
+_PROVIDERS = ("openai", "ollama", "anthropic", "azure", "local")
+_LOCAL_SETTINGS = ("n_ctx", "n_threads", "n_gpu_layers")
+_API_SETTINGS = ("api_base", "api_key", "timeout")
+_CHOICE = ("model", "provider", "backend", "model_path", *_LOCAL_SETTINGS, *_API_SETTINGS)
+_MOST_MODELS = 256
+
+
+class ModelChoice(TypedDict, total=False):
+    model: str | None
+    provider: Literal["openai", "ollama", "anthropic", "azure", "local"] | None
+    backend: Literal["auto", "local", "api"] | None
+    api_base: str | None
+    api_key: str | None
+    timeout: float | None
+    model_path: str | None
+    n_ctx: int | None
+    n_threads: int | None
+    n_gpu_layers: int | None
+
+
+class ModelParams(ModelChoice, total=False):
+    temperature: float | None
+    max_tokens: int | None
+    stop: str | list[str] | None
+
+
+class ChatParams(ModelParams, total=False):
+    prompt: str | None
+    system: str | None
+    messages: list[dict[str, Any]] | None
+    images: list[str] | None
+
+
+def prepare(params: Mapping[str, Any], backend: str = "api") -> tuple[llm.Model, llm.Options]:
+    """`backend` is the action's default, for when nothing names a server."""
+    shared = current.get().shared
+    own = {key: value for key, value in params.items() if value is not None}
+    merged = _layered(_layered(shared.settings.get("llm", {}), own), shared.overrides)
+    options: Any = {
+        k: merged[k] for k in ("system", "temperature", "max_tokens", "stop") if k in merged
+    }
+    if isinstance(shared.models, llm.Model):
+        return shared.models, options
+    if shared.models and (given := shared.models.get(merged.get("model", "default"))):
+        return given, options
+    key = ("model", backend, *map(merged.get, _CHOICE))
+    if (model := shared.built.get(key)) is None:
+        model = _build(merged, backend)
+        if len(shared.built) < _MOST_MODELS:  # each has its own stand-by limiter, so rows share it
+            shared.built[key] = model
+    return model, options
+
+
+def _layered(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """A key or an address meant for one provider never carries over to another."""
+    under, over = _with_provider(under), _with_provider(over)
+    before = under.get("provider", "openai")
+    if over.get("provider", before) != before:
+        dropped: tuple[str, ...] = ("api_base", "api_key", "backend")
+    else:
+        moved = "api_base" in over and over["api_base"] != under.get("api_base")
+        dropped = ("api_key",) if moved else ()
+    return {key: value for key, value in under.items() if key not in dropped} | over
+
+
+def _with_provider(params: Mapping[str, Any]) -> dict[str, Any]:
+    """A model may be written as in Python: `ollama:llama3.2`."""
+    kind, colon, name = str(params.get("model", "")).partition(":")
+    if kind in _PROVIDERS and (colon or kind == "local") and params.get("provider", kind) == kind:
+        return {**params, "provider": kind, "model": name}
+    return dict(params)
+
+
+def _build(params: Mapping[str, Any], default_backend: str) -> llm.Model:
+    provider, name = params.get("provider"), params.get("model") or ""
+    is_file = name.lower().endswith(".gguf")
+    names_a_server = provider or params.get("api_base") or name
+    backend = params.get("backend") or ("api" if names_a_server else default_backend)
+    is_local = provider == "local" or (is_file and not provider and not params.get("api_base"))
+    if is_local or backend in ("local", "auto"):
+        source = name if is_file or (is_local and name) else _discover(params.get("model_path"))
+        if source or is_local:
+            settings = {key: params[key] for key in _LOCAL_SETTINGS if key in params}
+            return llm.model(f"local:{source}" if source else "local", **settings)
+        if backend == "local":
+            raise ActionError(
+                "no local model was found. Set TEA_MODEL_PATH or `model_path` to a GGUF file, put "
+                "one in ~/.cache/tea/models, or use `provider: local` to download a small one."
+            )
+    if not name:
+        raise ActionError("no model is named. Set `model` here or in `settings.llm`.")
+    settings = {key: params[key] for key in _API_SETTINGS if key in params}
+    return llm.model(f"{provider or 'openai'}:{name}", **settings)
+
+
+def _discover(model_path: str | None) -> str | None:
+    """In The Edge Agent's order. A folder stands for its first GGUF file."""
+    for origin, given in (
+        ("TEA_MODEL_PATH", os.environ.get("TEA_MODEL_PATH")),
+        ("model_path", model_path),
+    ):
+        if given and given != "auto":
+            path = Path(given).expanduser()
+            if found := str(path) if path.is_file() else _first_model(path):
+                return found
+            raise ActionError(f"{origin} is {path.absolute()}, and there is no GGUF model there.")
+    bundled = (app := os.environ.get("APPDIR")) and _first_model(Path(app, "usr/share/models"))
+    return bundled or _first_model(Path.home() / ".cache/tea/models")
+
+
+def _first_model(folder: Path) -> str | None:
+    return min((str(path) for path in folder.glob("*.[gG][gG][uU][fF]")), default=None)
+
+
+def prompt_of(params: Mapping[str, Any]) -> list[Any]:
+    if not params.get("messages") and params.get("prompt") is None:
+        raise ActionError("a model needs a `prompt` or `messages`.")
+    messages = list(params.get("messages") or [{"role": "user", "content": params["prompt"]}])
+    if sources := params.get("images"):
+        linked = ("http:", "https:", "data:")
+        images = [llm.Image(s if s.startswith(linked) else local_path(s)) for s in sources]
+        content = messages[-1].get("content") or []
+        parts = [content] if isinstance(content, str) else content
+        messages[-1] = {**messages[-1], "content": [*parts, *images]}
+    return messages
+
+
+def about(model: llm.Model, answered_by: str, usage: llm.Usage) -> dict[str, Any]:
+    """The keys that every model action returns."""
+    kind, _, name = model.name.partition(":")
+    counts = {
+        "prompt_tokens": usage.input_tokens,
+        "completion_tokens": usage.output_tokens,
+        "total_tokens": usage.total_tokens,
+        "cost": usage.cost,
+    }
+    backend = "local" if kind == "local" else "api"
+    return {"model": answered_by or name or kind, "usage": counts, "backend": backend}

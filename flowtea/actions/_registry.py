@@ -1,0 +1,174 @@
+"""Finding an action by its name, and calling it with checked parameters."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from copy import deepcopy
+from functools import cache, cached_property
+from importlib import import_module
+from typing import Any, TypeVar
+
+from ..core import FlowError, schemas
+from ..core.checks import nearest
+from ..core.events import logger
+from ._session import current
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# By the first word of a name. They load when asked for, which keeps the command line quick.
+_BUILT_IN = {
+    "actions": ("_limits",),
+    "agent": ("_agents",),
+    "csv": ("_data",),
+    "data": ("_data",),
+    "file": ("_files",),
+    "http": ("_http",),
+    "json": ("_data",),
+    "llm": ("_llm", "_agents"),
+    "memory": ("_memory", "_llm"),
+    "quota": ("_limits",),
+    "ratelimit": ("_limits",),
+    "tools": ("_tools",),
+}
+
+
+class ActionError(FlowError):
+    """An action is unknown, or cannot do what its parameters ask."""
+
+    retryable = False
+
+
+class Action:
+    """`main` is the key of the result that a workflow's `output_key` stores, if not all of it."""
+
+    def __init__(self, name: str, function: Callable[..., Any], main: str | None = None) -> None:
+        self.name = name
+        self.function = function
+        self.main = main
+        self._built_in = getattr(function, "__module__", "").startswith(f"{__package__}.")
+        self._blocks = not inspect.iscoroutinefunction(function)
+
+    @cached_property
+    def _described(self) -> tuple[str, schemas.Shape]:
+        return schemas.of_function(self.function)
+
+    @property
+    def description(self) -> str:
+        return self._described[0]
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """A JSON Schema."""
+        return self._described[1].schema
+
+    async def __call__(self, /, **params: Any) -> dict[str, Any]:
+        try:
+            arguments = self._described[1].check(params)
+        except schemas.Mismatch:
+            raise ActionError(" ".join(text for _, text in self._problems(params))) from None
+        if not self._built_in:  # it may change them, and they are parts of others' states
+            arguments = deepcopy(arguments)
+        if self._blocks:
+            result = await asyncio.to_thread(self.function, **arguments)
+            result = await result if inspect.isawaitable(result) else result
+        else:
+            result = await self.function(**arguments)
+        return result if isinstance(result, dict) else {} if result is None else {"result": result}
+
+    def _problems(
+        self, params: Mapping[str, Any], unsettled: Iterable[str] = ()
+    ) -> Iterator[tuple[str, str]]:
+        """Each with its parameter. The values of those `unsettled` are not known yet."""
+        known, skipped = self.parameters["properties"], set(unsettled)
+        if self.parameters.get("additionalProperties") is False:
+            for name in (name for name in params if name not in known):
+                skipped.add(name)
+                hint = nearest(name, known) or f" It takes: {', '.join(known) or 'none'}."
+                yield name, f"{self.name} has no parameter `{name}`.{hint}"
+        for name in self.parameters.get("required", ()):
+            if name not in params:
+                skipped.add(name)
+                yield name, f"{self.name} needs the parameter `{name}`."
+        try:
+            self._described[1].check(dict(params))
+        except schemas.Mismatch as mismatch:
+            for path, message in mismatch.problems:
+                if (name := path.partition(".")[0].partition("[")[0]) not in skipped:
+                    skipped.add(name)
+                    yield name, f"{self.name} has a wrong `{name}`: {message}."
+
+    def __repr__(self) -> str:
+        return f"<Action {self.name}>"
+
+
+_actions: dict[str, Action] = {}
+
+
+def action(name: str, *aliases: str, main: str | None = None) -> Callable[[F], F]:
+    """Register a plain or async function. Its signature and docstring give its parameters."""
+    if not all(isinstance(each, str) for each in (name, *aliases)):
+        raise TypeError('give the action a name: @actions.action("weather.get").')
+
+    def register(function: F) -> F:
+        for each in (name, *aliases):
+            added = Action(each, function, main)
+            if not added._built_in and (taken := _built_in(each)) and taken._built_in:
+                raise ValueError(f"`{each}` is a built-in action. Choose another name.")
+            _actions[each] = added
+        return function
+
+    return register
+
+
+def _built_in(name: str) -> Action | None:
+    for module in _BUILT_IN.get(name.partition(".")[0], ()):
+        if name not in _actions:
+            import_module(f"{__package__}.{module}")
+    return _actions.get(name)
+
+
+@cache
+def _load_plugins() -> None:
+    from importlib.metadata import entry_points
+
+    for point in entry_points(group="flowtea.actions"):
+        try:
+            loaded = point.load()
+        except Exception as error:
+            logger.warning("The plugin `%s` could not be loaded: %r", point.name, error)
+            continue
+        if callable(loaded) and all(known.function is not loaded for known in _actions.values()):
+            action(point.name)(loaded)
+
+
+def find(name: str) -> Action | None:
+    session = current.get()
+    if session.allowed is not None and name not in session.allowed:
+        return None
+    if found := session.shared.actions.get(name) or _actions.get(name) or _built_in(name):
+        return found
+    _load_plugins()
+    return _actions.get(name)
+
+
+def get(name: str) -> Action:
+    if (found := find(name)) is None:
+        hint = nearest(name, names()) or " `flowtea actions` lists them."
+        raise ActionError(f"there is no action `{name}`.{hint}")
+    return found
+
+
+def names() -> list[str]:
+    for modules in _BUILT_IN.values():
+        for module in modules:
+            import_module(f"{__package__}.{module}")
+    _load_plugins()
+    session = current.get()
+    every = _actions.keys() | session.shared.actions.keys()
+    return sorted(every if session.allowed is None else every & session.allowed)
+
+
+async def run(name: str, /, **params: Any) -> dict[str, Any]:
+    return await get(name)(**params)

@@ -1,0 +1,92 @@
+"""What actions share: settings, models and limits for all runs, and memory for one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from ..middleware import Quota, RateLimit, ambient
+
+if TYPE_CHECKING:
+    from ..llm import Model
+    from ._registry import Action
+
+
+class Shared:
+    """`overrides` win over the parameters of every model action."""
+
+    def __init__(
+        self,
+        settings: Mapping[str, Any] | None = None,
+        models: Model | Mapping[str, Model] | None = None,
+        actions: Mapping[str, Callable[..., Any]] | None = None,
+        overrides: Mapping[str, Any] | None = None,
+        name: str | None = None,
+    ) -> None:
+        self.settings = {key: value for key, value in (settings or {}).items() if value is not None}
+        self.models = models
+        self.overrides = overrides or {}
+        self.actions: dict[str, Action] = {}
+        self.built: dict[Any, Any] = {}
+        """Models and limiters, made once."""
+        if actions:
+            from ._registry import Action, _built_in
+
+            for key, function in actions.items():  # a stand-in keeps the main value of the real one
+                self.actions[key] = Action(key, function, getattr(_built_in(key), "main", None))
+        for key, figures in self.settings.get("rate_limiters", {}).items():
+            self.built["limiter", key] = limiter_of(**figures)
+        limits = self.settings.get("quota", {})
+        self.scope: str = limits.get("scope") or name or "default"
+        self.window_ms: float | None = limits.get("window_ms", 60_000)
+        self.quota = Quota(
+            max_requests=limits.get("max_requests"),
+            max_tokens=limits.get("max_total_tokens"),
+            max_cost=limits.get("max_cost"),
+            window=self.window_ms and self.window_ms / 1000,
+        )
+
+
+def limiter_of(
+    rpm: float | None = None, rps: float | None = None, tpm: float | None = None, burst: int = 1
+) -> RateLimit:
+    """In The Edge Agent, `rps` wins, and no figure means 60 a minute."""
+    if rpm is rps is tpm is None:
+        rpm = 60
+    return RateLimit(rpm=rpm if rps is None else None, rps=rps, tpm=tpm, burst=burst)
+
+
+@dataclass(frozen=True, slots=True)
+class Session:
+    shared: Shared
+    memory: dict[Any, Any] = field(default_factory=dict)
+    allowed: frozenset[str] | None = None
+    """Set while a model's tool runs: the only actions that it may reach."""
+
+
+current: ContextVar[Session] = ContextVar("flowtea.session", default=Session(Shared()))  # noqa: B039
+
+
+@contextmanager
+def entered(session: Session) -> Iterator[None]:
+    token = current.set(session)
+    try:
+        with ambient.applying(inner=(session.shared.quota,)):
+            yield
+    finally:
+        current.reset(token)
+
+
+@contextmanager
+def session(
+    settings: Mapping[str, Any] | None = None,
+    *,
+    models: Model | Mapping[str, Model] | None = None,
+    actions: Mapping[str, Callable[..., Any]] | None = None,
+) -> Iterator[None]:
+    """Run the block's actions as one run of a workflow with these `settings` would."""
+    with entered(Session(Shared(settings, models, actions))):
+        yield

@@ -1,0 +1,92 @@
+"""Actions as a model's tools."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from ..middleware import Timeout
+from ._registry import Action, ActionError, action, find, get, names
+from ._session import current
+
+if TYPE_CHECKING:
+    from ..llm import Tool
+
+
+def as_tool(name: str) -> Tool:
+    """An action as a tool. A file action stays in the files' root, or else the working folder."""
+    return tools_of([name])[0]
+
+
+def action_of(definition: Any) -> tuple[str, str]:
+    """A tool's name, and that of its action."""
+    if isinstance(definition, str):
+        return definition, definition
+    inner = definition.get("function", definition) if isinstance(definition, Mapping) else None
+    if not isinstance(inner, Mapping) or not (
+        name := inner.get("name") or definition.get("action")
+    ):
+        raise ActionError("a tool is an action's name, or has a `name` and perhaps an `action`.")
+    return name, definition.get("action") or inner.get("action") or name
+
+
+def tools_of(definitions: Iterable[Any], execute: bool = True) -> list[Tool]:
+    from .. import llm
+
+    given = [(definition, *action_of(definition)) for definition in definitions]
+    allowed = frozenset(target for _, _, target in given)
+    tools = []
+    for definition, name, target in given:
+        found = get(target) if isinstance(definition, str) else find(target)
+        spec = {} if isinstance(definition, str) else definition.get("function", definition)
+        description = spec.get("description") or (found.description if found else "")
+        parameters = spec.get("parameters", found.parameters if found else {})
+        function = _confined(found, allowed) if found and execute else None
+        written = {"description": description, "parameters": parameters, "function": function}
+        tools.append(llm.tool({"name": name, **written}))
+    return tools
+
+
+def _confined(found: Action, allowed: frozenset[str]) -> Any:
+    async def call(**arguments: Any) -> dict[str, Any]:
+        token = current.set(replace(current.get(), allowed=allowed))
+        try:
+            return await found(**arguments)
+        finally:
+            current.reset(token)
+
+    return call
+
+
+@action("tools.list")
+async def list_tools(
+    filter: str | None = None, allowed_tools: list[str] | None = None, include_schema: bool = True
+) -> dict[str, Any]:
+    """List the actions that can be tools. Returns `tools` and `count`.
+
+    Args:
+        filter: Text that the name must contain.
+    """
+    wanted = [name for name in names() if (filter or "").lower() in name.lower()]
+    tools = [
+        {"name": found.name, "description": found.description}
+        | ({"parameters": found.parameters} if include_schema else {})
+        for found in map(get, wanted)
+        if allowed_tools is None or found.name in allowed_tools
+    ]
+    return {"tools": tools, "count": len(tools)}
+
+
+@action("tools.execute")
+async def execute(
+    tool_name: str, params: dict[str, Any] | None = None, timeout: float | None = None
+) -> dict[str, Any]:
+    """Run an action as a tool. Returns `tool_name`, `status` and `result`.
+
+    Args:
+        timeout: In milliseconds.
+    """
+    call = _confined(get(tool_name), current.get().allowed or frozenset([tool_name]))
+    result = await (call if timeout is None else Timeout(timeout / 1000).wrap(call))(**params or {})
+    return {"tool_name": tool_name, "status": "success", "result": result}

@@ -1,0 +1,94 @@
+"""Delimited text as spreadsheets and people write it. For the layers above too."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Any
+
+import orjson
+
+_DELIMITERS = ",;\t|"
+_SAMPLE_LINES = 200
+_NUMBER = re.compile(r"[+-]?\d+(?:[.,]\d+)?(?:[eE][+-]?\d+)?")
+
+csv.field_size_limit(max(csv.field_size_limit(), 2**28))
+
+
+def read(
+    lines: Iterable[str], delimiter: str | None, titled: bool
+) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not empty, with its line. If `titled`, a title above them is left out."""
+    lines = iter(lines)
+    sample, skipped = list(islice(lines, _SAMPLE_LINES)), 0
+    if sample:
+        sample[0] = sample[0].removeprefix("\ufeff")
+        if hint := re.fullmatch(r"(?i)sep=(.)[\r\n]*", sample[0]):
+            delimiter, sample, skipped = delimiter or hint[1], sample[1:], 1
+    delimiter = delimiter or _delimiter_of(sample)
+    title = _title_rows(_rows(sample, delimiter)) if titled else 0
+    reader = csv.reader(chain(sample, lines), delimiter=delimiter, strict=True)
+    while True:
+        line = reader.line_num + skipped + 1
+        try:
+            row = next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            raise ValueError(f"line {line} has a stray or an unclosed quote ({error}).") from None
+        if any(map(str.strip, row)) and (title := title - 1) < 0:
+            yield line, row
+
+
+def _rows(sample: list[str], delimiter: str) -> list[list[str]]:
+    return [row for row in csv.reader(sample, delimiter=delimiter) if any(map(str.strip, row))]
+
+
+def _title_rows(rows: list[list[str]]) -> int:
+    """How many rows of one cell stand above the first that could be a header of several."""
+    count = next((n for n, row in enumerate(rows) if sum(map(bool, row)) > 1), 0)
+    if not count or len(rows[0]) > 1:
+        return count
+    # Otherwise this is a single column, whose cells have commas in them.
+    header, even = rows[count], len({len(row) for row in rows[count:]}) == 1
+    return count if even and all(name and name == name.strip() for name in header) else 0
+
+
+def _delimiter_of(sample: list[str]) -> str:
+    scores = {}
+    for delimiter in _DELIMITERS:
+        rows = _rows(sample, delimiter)
+        rows = rows[_title_rows(rows) :]
+        if rows and (width := len(rows[0])) > 1:
+            scores[delimiter] = Counter(map(len, rows))[width] / len(rows), len(rows), width
+    best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
+    if len(best) > 1:
+        raise ValueError(f"the delimiter could be {' or '.join(map(repr, best))}. Say which.")
+    return best[0] if best else "\0"  # a single column
+
+
+def header_of(line: int, row: list[str]) -> list[str]:
+    names = [name.strip() for name in row]
+    while names and not names[-1]:
+        names.pop()
+    names = [name or f"column_{number}" for number, name in enumerate(names, 1)]
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"line {line} has two columns called `{twice[0]}`. Rename one.")
+    return names
+
+
+def record_of(header: list[str], line: int, row: list[str]) -> dict[str, str]:
+    if len(row) < len(header) or any(row[len(header) :]):
+        raise ValueError(f"line {line} has {len(row)} cells, and the header has {len(header)}.")
+    return dict(zip(header, row, strict=False))
+
+
+def cell_of(value: Any) -> str:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    if not isinstance(value, str):
+        return "" if value is None else orjson.dumps(value).decode()
+    risky = value.startswith(("\t", "\r")) or value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if risky and not _NUMBER.fullmatch(value) else value

@@ -1,0 +1,44 @@
+"""Values given on the command line. A message never quotes one, since it may be a secret."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import orjson
+import typer
+
+
+def json_object(given: str, flag: str) -> dict[str, Any]:
+    try:
+        if given.startswith("@"):
+            data = (
+                sys.stdin.buffer.read()
+                if given == "@-"
+                else Path(given[1:]).expanduser().read_bytes()
+            )
+            given = data.decode("utf-8-sig")
+        value = orjson.loads(given)
+    except OSError as error:
+        problem = f"cannot read {error.filename}: {error.strerror}."
+    except UnicodeError:
+        problem = "the file is not UTF-8. Save it as UTF-8."
+    except orjson.JSONDecodeError as error:
+        problem = f'this is not JSON ({error}). Write \'{{"name": "value"}}\', or @FILE for a file.'
+    else:
+        if isinstance(value, dict):
+            return value
+        problem = 'this must be a JSON object, such as {"name": "value"}.'
+    raise typer.BadParameter(problem, param_hint=flag)
+
+
+def prefixed(prefix: str | None) -> dict[str, Any]:
+    """The environment's variables that start with `prefix`, by the rest of their names."""
+    if prefix is None:
+        return {}
+    chosen = {name: value for name, value in os.environ.items() if name.startswith(prefix)}
+    if not (prefix and chosen):
+        raise typer.BadParameter(f"no variable starts with {prefix!r}.", param_hint="--secrets-env")
+    return {name.removeprefix(prefix).lstrip("_") or name: value for name, value in chosen.items()}

@@ -1,0 +1,55 @@
+"""Results go to standard output, and what is only for watching to standard error."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from dataclasses import asdict, is_dataclass
+from typing import Any
+
+from ..core import Event
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_PLUMBING = ("input", "begin", "finish", "goto", "each", "attempt")
+
+
+def harmless(text: str) -> str:
+    """Without the characters by which a model's or a server's text could drive the terminal."""
+    return _CONTROLS.sub("", text)
+
+
+def print_json(value: Any, indent: bool = False) -> None:
+    text = json.dumps(value, ensure_ascii=False, indent=2 if indent else None, default=_unusual)
+    text = _CONTROLS.sub(lambda control: f"\\u{ord(control[0]):04x}", text)
+    sys.stdout.buffer.write(text.encode(errors="backslashreplace") + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def _unusual(value: Any) -> Any:
+    if is_dataclass(value) and not isinstance(value, type):
+        return asdict(value)
+    return list(value) if isinstance(value, set | frozenset) else str(value)
+
+
+def print_event(event: Event) -> None:
+    if event.node.partition("(")[0] not in _PLUMBING:
+        print_json({"event": event.kind, "node": event.node, "span": event.span, **event.data})
+
+
+class Tokens:
+    """Shows tokens as they come, under their node's name."""
+
+    def __init__(self) -> None:
+        self._span: int | None = None
+
+    def __call__(self, event: Event) -> None:
+        if event.kind == "token":
+            if event.span != self._span:
+                sys.stderr.write("\n" * (self._span is not None) + f"[{harmless(event.node)}] ")
+            self._span = event.span
+            sys.stderr.write(harmless(event.data["text"]))
+        elif event.kind in ("reply", "end") and event.span == self._span:
+            self._span = None
+            sys.stderr.write("\n")
+        sys.stderr.flush()

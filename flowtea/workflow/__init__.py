@@ -1,0 +1,7 @@
+"""Workflows: YAML files that compile to graphs."""
+
+from ._errors import StepError, WorkflowError
+from ._format import schema
+from ._load import State, Workflow, load
+
+__all__ = ["State", "StepError", "Workflow", "WorkflowError", "load", "schema"]

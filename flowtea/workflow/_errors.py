@@ -1,0 +1,53 @@
+"""How a workflow can fail.
+
+FlowError
+├── WorkflowError     the file is wrong; nothing has run
+└── StepError         a node failed in a run
+"""
+
+from __future__ import annotations
+
+from ..core import FlowError
+
+_MOST_SHOWN = 50
+
+
+class WorkflowError(FlowError):
+    """Its text has a line for each problem, with the file and the line."""
+
+
+class StepError(FlowError):
+    """`type` and `message` are those of the failure, with secrets removed."""
+
+    node = type = message = ""
+    retryable = False
+
+
+class Report:
+    """The problems of one file, so that they can be told all at once."""
+
+    def __init__(self, file: str) -> None:
+        self.file = file
+        self._errors: dict[tuple[int, str], None] = {}
+        self._warnings: dict[tuple[int, str], None] = {}
+
+    def error(self, line: int, text: str) -> None:
+        self._errors[line, text] = None
+
+    def warn(self, line: int, text: str) -> None:
+        self._warnings[line, text] = None
+
+    def fatal(self, line: int, text: str) -> WorkflowError:
+        self.error(line, text)
+        return self._failure()
+
+    def check(self) -> None:
+        if self._errors:
+            raise self._failure()
+
+    def warnings(self) -> list[str]:
+        return [f"{self.file}:{line}: warning: {text}" for line, text in sorted(self._warnings)]
+
+    def _failure(self) -> WorkflowError:
+        errors = [f"{self.file}:{line}: {text}" for line, text in sorted(self._errors)]
+        return WorkflowError("\n".join([*errors, *self.warnings()][:_MOST_SHOWN]))

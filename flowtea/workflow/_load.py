@@ -1,0 +1,164 @@
+"""Loading a workflow file."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .. import core
+from ..actions._session import Session, Shared, current, entered
+from ..core.checks import require_count
+from ..core.composite import Composite
+from ..core.events import logger
+from . import _format, _yaml
+from ._errors import Report, WorkflowError
+from ._nodes import Flow
+from ._plan import Plan
+from ._run import Compiler, Run
+from ._run import State as State
+from ._secrets import Redactor
+from ._templates import RenderError, Templates
+from ._wiring import Wiring
+from ._yaml import Map
+
+if TYPE_CHECKING:
+    from ..llm import Model
+
+_BRANCHING = {"goto", "fallback", "body", "steps"}
+
+
+class Workflow(Composite[State, State]):
+    """A node from an input to the final state. All its runs share its limiters and its quota."""
+
+    name: str
+    description: str
+    warnings: list[str]
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    secrets: Mapping[str, Any] | None = None,
+    models: Model | Mapping[str, Model] | None = None,
+    actions: Mapping[str, Callable[..., Any]] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    allow_python: bool = False,
+    concurrency: int = 1,
+) -> Workflow:
+    """Check a workflow file and compile it. Raises `WorkflowError` with all its problems.
+
+    `models` is one model for every model action, or models by the name that the file uses.
+    `actions` adds or replaces actions. `overrides` win over each model action's own parameters.
+    """
+    require_count("concurrency", concurrency)
+    report = Report(os.fspath(path))
+    file = _read(Path(path), report)
+    _import(file, Path(path).parent, allow_python, report)
+    variables, hidden = _yaml.plain(file.get("variables", {})), dict(secrets or {})
+    known = {"variables": variables} | ({} if secrets is None else {"secrets": hidden})
+    templates, redactor = Templates(report, known), Redactor(hidden)
+    names = {"variables": variables, "secrets": hidden}
+    settings: Map = file.get("settings", Map())
+    render = templates.value(settings, settings.line, names)
+    name = file.get("name") or Path(path).stem
+    try:
+        # With no secrets given, the file can still be checked and drawn.
+        values = render(names if secrets is not None else names | {"secrets": _Absent()})
+        shared = Shared(values, models, actions, overrides, file.get("name"))
+    except (RenderError, ValueError, TypeError) as error:
+        report.error(getattr(error, "line", settings.line), redactor.clean(str(error)))
+        shared = Shared(actions=actions)
+
+    max_steps = settings.get("max_iterations", 1000)
+    # Runs of a straight line keep their order by themselves. Any other needs a copy for each.
+    straight = not file.get("edges") and not any(node.keys() & _BRANCHING for node in file["nodes"])
+    c = Compiler(
+        report, templates, redactor, max_steps, allow_python, concurrency if straight else 1
+    )
+    with entered(Session(shared)):
+        plan = Plan(file, c)
+    report.check()
+    wiring = Wiring(plan, report)
+    flow: Flow = wiring.graph()
+    for unreached in plan.nodes.keys() - wiring.reached:
+        report.warn(plan.line_of(unreached), f"nothing leads to the node `{unreached}`.")
+    defaults = _yaml.plain(file.get("initial_state", {}))
+
+    def begin(input: State) -> Run:
+        if not isinstance(input, Mapping):
+            raise TypeError(f"a workflow's input is a dict, not {type(input).__name__}.")
+        session = Session(shared, {}, current.get().allowed)
+        return Run({**_yaml.plain(defaults), **input}, session, frozenset(input), names)
+
+    def finish(run: Run) -> State:
+        return redactor.clean(run.state)  # type: ignore[no-any-return]
+
+    body = flow if straight else core.each(flow, concurrency)
+    workflow = Workflow(name, core.map(begin) | body | core.map(finish))
+    workflow.name, workflow.description = name, file.get("description", "")
+    workflow.warnings = report.warnings()
+    for warning in workflow.warnings:
+        logger.warning("%s", warning)
+    return workflow
+
+
+class _Absent(dict[str, str]):
+    def __contains__(self, key: object) -> bool:
+        return True
+
+    def __missing__(self, key: str) -> str:
+        return ""
+
+
+def _read(path: Path, report: Report) -> Map:
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(_yaml.MOST_BYTES + 1)
+    except OSError as error:
+        raise WorkflowError(f"{report.file}: cannot be read: {error.strerror}.") from None
+    found = _yaml.read(data, report)
+    if isinstance(found, Map) and found.keys() & {"uses", "action"}:
+        found = _holding([found], found.line)
+    elif isinstance(found, list):
+        found = _holding(found, 1)
+    file = _format.check(found, "workflow", 1, report)
+    if not file.get("nodes"):
+        raise report.fatal(file.line_of("nodes"), "a workflow needs `nodes`, a list of its steps.")
+    return file
+
+
+def _holding(nodes: list[Any], line: int) -> Map:
+    """A file may be a bare node, or a list of them."""
+    file, listed = Map(line), _yaml.Seq(line)
+    listed += nodes
+    file["nodes"] = listed
+    return file
+
+
+def _import(file: Map, folder: Path, allowed: bool, report: Report) -> None:
+    line, imports = file.line_of("imports"), file.get("imports", [])
+    if imports and not allowed:
+        advice = "If you trust this file, pass --allow-python (allow_python=True)."
+        raise report.fatal(line, f"`imports` runs Python. {advice}")
+    for module in [imports] if isinstance(imports, str) else imports:
+        try:
+            beside = folder / (module if module.endswith(".py") else f"{module}.py")
+            if module.endswith(".py") or beside.is_file():
+                _run_file(beside)
+            else:
+                import_module(module)
+        except Exception as error:
+            raise report.fatal(line, f"cannot import {module}: {error!r}") from error
+
+
+def _run_file(path: Path) -> None:
+    spec = spec_from_file_location(f"flowtea_import_{path.stem}", path)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[spec.name] = module_from_spec(spec)
+    spec.loader.exec_module(module)

@@ -1,0 +1,111 @@
+"""What flows through a workflow's graph, and what all its steps have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from ..actions._session import Session, entered
+from ..core import events
+from ._errors import Report, StepError
+from ._secrets import Redactor
+from ._templates import Names, RenderError, Templates
+
+State: TypeAlias = dict[str, Any]
+
+
+class Run(NamedTuple):
+    """One run between two steps. A step makes a new one, so branches can share it."""
+
+    state: State
+    session: Session
+    given: frozenset[str]
+    """The keys of the input."""
+    names: Names
+    """What templates see besides the state."""
+    steps: int = 0
+    updates: State | None = None
+    """Inside `for_each`, what this item has set so far."""
+    failed: bool = False
+
+    def scope(self) -> Names:
+        return {"state": self.state, **self.names}
+
+    def after(self, updates: Mapping[str, Any], steps: int = 1) -> Run:
+        own = None if self.updates is None else {**self.updates, **updates}
+        state = {**self.state, **updates}
+        return Run(state, self.session, self.given, self.names, self.steps + steps, own)
+
+
+Step: TypeAlias = Callable[[Run], Awaitable[Run]]
+
+
+@dataclass(frozen=True)
+class Compiler:
+    report: Report
+    templates: Templates
+    redactor: Redactor
+    max_steps: int
+    allow_python: bool
+    concurrency: int
+    """Of each stage."""
+
+    def failure(self, name: str, line: int, error: Exception) -> StepError:
+        if isinstance(error, StepError):
+            return error
+        if isinstance(error, RenderError):
+            line = error.line or line
+        failure = StepError()
+        failure.node, failure.type = name, type(error).__name__
+        notes = [
+            note for note in getattr(error, "__notes__", ()) if not note.startswith("Raised in")
+        ]
+        text = (
+            str(error)
+            if failure.type.endswith(("ActionError", "RenderError", "OutOfSteps"))
+            else f"{failure.type}: {error}"
+        )
+        failure.message = self.redactor.clean(" ".join([text, *notes]))
+        failure.args = (f"{self.report.file}:{line}: node `{name}`: {failure.message}",)
+        # A traceback would print the cause's text, secrets and all.
+        failure.__cause__ = None if self.redactor else error
+        return failure
+
+    def guarded(self, name: str, line: int, work: Step) -> Step:
+        """`work` inside the run's session, within the cap on steps, and with clean failures."""
+        redactor = self.redactor or None
+
+        async def step(run: Run) -> Run:
+            if run.steps >= self.max_steps:
+                problem = f"the run has taken {run.steps:,} steps. "
+                problem += "End the loop, or raise `settings.max_iterations`."
+                raise self.failure(name, line, OutOfSteps(problem))
+            try:
+                hidden = events.through(redactor.observer) if redactor else nullcontext()
+                with entered(run.session), hidden:
+                    return await work(run)
+            except Exception as error:
+                failure = self.failure(name, line, error)
+            raise failure
+
+        return step
+
+    def test(
+        self, name: str, source: Any, line: int, names: tuple[str, ...]
+    ) -> Callable[[Run], Any]:
+        render = self.templates.expression(source, line, names)
+
+        def evaluate(run: Run) -> Any:
+            try:
+                return render(run.scope())
+            except RenderError as error:
+                failure = self.failure(name, line, error)
+            raise failure
+
+        return evaluate
+
+
+class OutOfSteps(Exception):
+    pass
