@@ -24,3 +24,11 @@ if soft < 8192:
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """An empty working folder."""
+    (work := tmp_path / "work").mkdir()
+    monkeypatch.chdir(work)
+    return work

@@ -4,11 +4,14 @@ import re
 
 import pytest
 
+from flowtea import workflow
 from flowtea.testing import ModelServer
 from tests.support.programs import ROOT, program
+from tests.support.workflows import written
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\n```(?:text|mermaid)\n(.*?)^```)?", re.M | re.S)
+FILE = re.compile(r"^```yaml\n(# (\S+)\n.*?)^```", re.M | re.S)
 
 RUNNER = """
     import ast, asyncio, inspect, sys
@@ -36,11 +39,20 @@ def test_samples_run_and_print_what_the_page_says(page, tmp_path):
     paths = [tmp_path / f"sample_{number}.py" for number in range(len(samples))]
     for path, (source, _) in zip(paths, samples, strict=True):
         path.write_text(source, "utf-8")
+    for text, name in FILE.findall(page.read_text("utf-8")):
+        (tmp_path / name).write_text(text, "utf-8")
     with ModelServer("Tea is a drink. It is made from leaves.") as server:
         hosted = {"OPENAI_BASE_URL": server.url, "OLLAMA_API_BASE": server.url}
         outputs = program(RUNNER, *paths, cwd=tmp_path, **hosted).stdout.split("\f")
     for (source, expected), output in zip(samples, outputs, strict=False):
         assert not expected or output.strip() == expected.strip(), source
+
+
+def test_workflow_samples_load_without_warnings(folder):
+    samples = [found for page in PAGES for found in FILE.findall(page.read_text("utf-8"))]
+    assert len(samples) == sum(page.read_text("utf-8").count("```yaml") for page in PAGES)
+    for text, name in samples:
+        assert workflow.load(written(text, name)).warnings == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,7 +1,13 @@
 """Every example, run as the README says."""
 
+import asyncio
+import json
+
+from flowtea import llm
 from flowtea.testing import ModelServer
 from tests.support.programs import ROOT, python
+from tests.support.raw import serving
+from tests.support.workflows import flowtea
 
 EXAMPLES = ROOT / "examples"
 
@@ -9,6 +15,8 @@ EXAMPLES = ROOT / "examples"
 def test_each_example_has_a_test():
     for path in EXAMPLES.glob("*.py"):
         assert any(name.startswith(f"test_{path.stem}") for name in globals()), path
+    for path in EXAMPLES.glob("workflows/*"):
+        assert f"test_workflow_{path.stem}" in globals()
 
 
 def test_quickstart_needs_no_key_and_no_server():
@@ -41,3 +49,36 @@ def test_paginate_reads_every_page_once():
     sizes = {"green": 6, "black": 2, "oolong": 4}
     expected = [f"{kind} tea {n + 1}" for kind, size in sizes.items() for n in range(size)]
     assert sorted(teas.strip().splitlines()) == sorted(expected)
+
+
+def final_state(name, state, **env):
+    path = EXAMPLES / "workflows" / f"{name}.yaml"
+    return json.loads(flowtea("run", path, "-i", json.dumps(state), **env).stdout)
+
+
+def test_workflow_chat():
+    assert "Paris" in final_state("chat", {"question": "What is the capital of France?"})["answer"]
+
+
+def test_workflow_agent(folder):
+    (folder / "notes.txt").write_text("Buy tea")
+    calls = [("file_list", {"path": "."}), ("file_read", {"path": "notes.txt"})]
+    with ModelServer([*(llm.ToolCall("1", *call) for call in calls), "Tea"]) as server:
+        state = final_state("agent", {"question": "What to buy?"}, OLLAMA_API_BASE=server.url)
+    assert (state["answer"], state["tools_used"]) == ("Tea", ["file.list", "file.read"])
+    assert "Buy tea" in server.requests[-1].messages[-1].text
+
+
+async def test_workflow_fan_out():
+    async with serving(lambda peer: peer.answer({}, 404 if "gone" in peer.line else 200)) as site:
+        given = {"site": site.url, "pages": ["a", "gone", "b"]}
+        state = await asyncio.to_thread(final_state, "fan_out", given)
+    assert (state["broken"], len(site.requests)) == (["gone"], 3)
+
+
+def test_workflow_critique():
+    reviews = [json.dumps({"score": score, "advice": "Shorter"}) for score in (4, 9)]
+    with ModelServer(["Tea is nice", reviews[0], "Tea!", reviews[1]]) as server:
+        state = final_state("critique", {"product": "tea"}, OLLAMA_API_BASE=server.url)
+    assert (state["slogan"], state["drafts"]) == ("Tea!", 2)
+    assert "A critic said: Shorter" in server.requests[2].messages[0].text

@@ -65,7 +65,10 @@ def _remote(path: str) -> tuple[Any, str] | None:
 async def read(path: str, encoding: str = "utf-8", parse_json: bool = False) -> dict[str, Any]:
     """Read a text file of up to 256 MiB. Returns `content`."""
     if remote := _remote(path):
-        data = await asyncio.to_thread(remote[0].head, remote[1], _MOST_BYTES + 1)
+        try:
+            data = await asyncio.to_thread(remote[0].head, remote[1], _MOST_BYTES + 1)
+        except FileNotFoundError:
+            raise ActionError(f"there is no file at {path}.") from None
     elif await aiofiles.os.path.isfile(local := local_path(path)):
         data = b""
         async with aiofiles.open(local, "rb") as file:

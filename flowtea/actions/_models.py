@@ -72,7 +72,7 @@ def _layered(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any
     if over.get("provider", before) != before:
         dropped: tuple[str, ...] = ("api_base", "api_key", "backend")
     else:
-        moved = "api_base" in over and over["api_base"] != under.get("api_base")
+        moved = "api_base" in over and over["api_base"] != under.get("api_base", over["api_base"])
         dropped = ("api_key",) if moved else ()
     return {key: value for key, value in under.items() if key not in dropped} | over
 

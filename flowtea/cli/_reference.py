@@ -49,7 +49,8 @@ def page() -> str:
     groups: dict[object, list[actions.Action]] = {}
     for action in map(actions.get, actions.names()):
         groups.setdefault(getattr(action.function, "__code__", action), []).append(action)
-    entries = (described(first, [a.name for a in rest], common) for first, *rest in groups.values())
+    ranked = (sorted(group, key=lambda a: len(a.name)) for group in groups.values())
+    entries = sorted(described(first, [a.name for a in rest], common) for first, *rest in ranked)
     return "\n\n".join([f"{_HEAD}\n{_table(common, ())}", *entries])
 
 

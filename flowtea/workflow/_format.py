@@ -165,7 +165,13 @@ def schema() -> dict[str, Any]:
     node, names = sections["node"], actions.names()
     for key in ("uses", "action"):  # any other may come from `imports`
         node["properties"][key]["anyOf"] = [{"enum": names}, {"type": "string"}]
-    node["allOf"] = [_parameters_of(actions.get(name)) for name in names]
+    sections["template"] = {"type": "string", "pattern": "\\{[{%]"}
+    alike: dict[str, list[str]] = {}
+    for name in names:
+        alike.setdefault(repr(actions.get(name).parameters), []).append(name)
+    for first, *_ in alike.values():
+        sections[first] = _parameters_of(actions.get(first))
+    node["allOf"] = [_when_it_uses(group) for group in alike.values()]
     top = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "flowtea workflow"}
     return {**top, **sections.pop("workflow"), "required": ["nodes"], "definitions": sections}
 
@@ -185,15 +191,17 @@ def _section(name: str) -> dict[str, Any]:
 
 
 def _parameters_of(action: actions.Action) -> dict[str, Any]:
-    template = {"type": "string", "pattern": "\\{[{%]"}
-    listed = action.parameters["properties"]
-    properties = {name: {"anyOf": [part, template]} for name, part in listed.items()}
-    takes_more = action.parameters.get("additionalProperties", True)
-    given = {
-        "properties": properties | {"output_key": {"type": "string"}},
-        "additionalProperties": takes_more,
+    listed, template = action.parameters["properties"], {"$ref": "#/definitions/template"}
+    properties = {
+        n: {"anyOf": [*part.get("anyOf", [part]), template]} for n, part in listed.items()
     }
-    uses = [
-        {"properties": {k: {"const": action.name}}, "required": [k]} for k in ("uses", "action")
-    ]
+    return {
+        "properties": properties | {"output_key": {"type": "string"}},
+        "additionalProperties": action.parameters.get("additionalProperties", True),
+    }
+
+
+def _when_it_uses(names: list[str]) -> dict[str, Any]:
+    given = {"$ref": f"#/definitions/{names[0]}"}
+    uses = [{"properties": {k: {"enum": names}}, "required": [k]} for k in ("uses", "action")]
     return {"if": {"anyOf": uses}, "then": {"properties": {"with": given, "params": given}}}

@@ -56,7 +56,7 @@ def read(data: bytes, report: Report) -> Any:
             line = data.count(b"\n", 0, getattr(error, "position", 0)) + 1
             raise report.fatal(line, "this is not plain UTF-8 text. Save it as UTF-8.") from None
         # The parser's own text would quote the line, and with it any key that is written there.
-        problem = f"this is not valid YAML: {error.problem}."
+        problem = f"this is not valid YAML: {getattr(error, 'problem', '')}."
         if "'\\t'" in problem:
             problem += " Indent with spaces."
         elif b"{{" in b"".join(data.splitlines()[mark.line : mark.line + 1]):
