@@ -9,6 +9,7 @@ PACKAGES = [
     "flowtea",
     "flowtea.actions",
     "flowtea.agents",
+    "flowtea.jobs",
     "flowtea.workflow",
     "flowtea.llm",
     "flowtea.net",

@@ -152,7 +152,8 @@ async def parse_csv(
         headers: If false, each record is a list.
     """
     try:
-        rows = tables.read(io.StringIO(input, newline=""), delimiter, titled=headers)
+        found = tables.read(io.StringIO(input, newline=""), delimiter, titled=headers)
+        rows = ((line, tables.cells_of(row)) for line, row in found)
         names = tables.header_of(*next(rows, (1, []))) if headers else []
         records = [tables.record_of(names, line, row) if headers else row for line, row in rows]
     except ValueError as error:

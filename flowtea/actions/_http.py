@@ -12,6 +12,8 @@ import orjson
 
 from .. import net
 from ..core.checks import require_seconds
+from ..middleware import ambient
+from ..middleware._base import stack
 from ._registry import ActionError, action
 
 _MOST_REDIRECTS = 10
@@ -38,30 +40,41 @@ def _define(method: str) -> None:
         """
         require_seconds("timeout", timeout)
         first = _request(method, url, headers or {}, params, body, json)
-        where = f"{method} {first.url.copy_with(query=None, userinfo=b'', fragment=None)}"
-        try:
-            async with asyncio.timeout(timeout):
-                response, content = await fetch(first, max_bytes)
-        except TimeoutError:
-            raise TimeoutError(f"{where} took longer than {timeout:g} s.") from None
-        except httpx.HTTPError as error:
-            raise type(error)(f"{where} failed: {error}") from None
-        whole = httpx.Response(200, content=content, default_encoding=response.encoding or "utf-8")
-        if raise_for_status and not response.is_success:
-            problem = f"{where} got HTTP {response.status_code}: {whole.text[:300]}"
-            raise httpx.HTTPStatusError(problem, request=first, response=response)
-        value = whole.text
-        if "json" in response.headers.get("content-type", "").lower():
-            with suppress(orjson.JSONDecodeError):
-                value = orjson.loads(value.removeprefix("\ufeff"))
-        heard = {"status": response.status_code, "headers": dict(response.headers), "body": value}
-        return {"response": heard}
+
+        async def send(key: object) -> dict[str, Any]:
+            return await _exchange(first, timeout, raise_for_status, max_bytes)
+
+        key = ["http", method, str(first.url), dict(first.headers), first.content, raise_for_status]
+        return await stack(ambient.current.get().outer, send)(key)  # a job's journal
 
     action(f"http.{method.lower()}", main="response")(request)
 
 
 for _method in ("GET", "POST", "PUT", "PATCH", "DELETE"):
     _define(_method)
+
+
+async def _exchange(
+    first: httpx.Request, timeout: float, raise_for_status: bool, max_bytes: int
+) -> dict[str, Any]:
+    where = f"{first.method} {first.url.copy_with(query=None, userinfo=b'', fragment=None)}"
+    try:
+        async with asyncio.timeout(timeout):
+            response, content = await fetch(first, max_bytes)
+    except TimeoutError:
+        raise TimeoutError(f"{where} took longer than {timeout:g} s.") from None
+    except httpx.HTTPError as error:
+        raise type(error)(f"{where} failed: {error}") from None
+    whole = httpx.Response(200, content=content, default_encoding=response.encoding or "utf-8")
+    if raise_for_status and not response.is_success:
+        problem = f"{where} got HTTP {response.status_code}: {whole.text[:300]}"
+        raise httpx.HTTPStatusError(problem, request=first, response=response)
+    value = whole.text
+    if "json" in response.headers.get("content-type", "").lower():
+        with suppress(orjson.JSONDecodeError):
+            value = orjson.loads(value.removeprefix("\ufeff"))
+    heard = {"status": response.status_code, "headers": dict(response.headers), "body": value}
+    return {"response": heard}
 
 
 def _request(

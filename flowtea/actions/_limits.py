@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator
+import asyncio
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import Any
 
 from ..middleware import Middleware, Quota, RateLimit, RateLimitTimeout, ambient
 from ..middleware._line import clock
 from ._registry import action, get
-from ._session import current, limiter_of
+from ._session import current
 
 _ASK_MODELS = ("llm.", "agent.", "memory.embed")
 
@@ -35,9 +36,7 @@ async def wrap(
         rps: Wins over `rpm`.
         timeout: The longest wait, in milliseconds.
     """
-    wrapped, built = get(action), current.get().shared.built
-    if (limit := built.get(("limiter", limiter))) is None:
-        limit = built["limiter", limiter] = limiter_of(rpm, rps, tpm, burst)
+    wrapped, limit = get(action), current.get().shared.limiter(limiter, rpm, rps, tpm, burst)
     permits = _Permits(limit._within(None if timeout is None else timeout / 1000))
     try:
         with ambient.applying(inner=(permits,)):
@@ -103,7 +102,8 @@ async def status(scope: str | None = None) -> dict[str, Any]:
     """Returns `quota`, with `scope`, `window_ms`, `usage`, `limits`, `remaining`, `over_budget`."""
     shared = current.get().shared
     own = scope in (None, shared.scope)
-    now, limits = (shared.quota if own else Quota()).status(), shared.settings.get("quota", {})
+    now = await _off_the_loop((shared.quota if own else Quota()).status)
+    limits = shared.settings.get("quota", {})
     names = ("max_requests", "max_total_tokens", "max_cost")
     remaining = now.remaining_requests, now.remaining_tokens, now.remaining_cost
     quota = {
@@ -122,5 +122,9 @@ async def reset(scope: str | None = None) -> dict[str, Any]:
     """Forget what has been used. Returns `quota`, with `scope` and `reset`."""
     shared = current.get().shared
     if scope in (None, shared.scope):
-        shared.quota.reset()
+        await _off_the_loop(shared.quota.reset)
     return {"quota": {"scope": scope or shared.scope, "reset": True}}
+
+
+async def _off_the_loop(work: Callable[[], Any]) -> Any:
+    return await asyncio.to_thread(work) if "store" in current.get().shared.settings else work()

@@ -45,6 +45,10 @@ class ChatParams(ModelParams, total=False):
     images: list[str] | None
 
 
+class NoModelError(ActionError):
+    general = True
+
+
 def prepare(params: Mapping[str, Any], backend: str = "api") -> tuple[llm.Model, llm.Options]:
     """`backend` is the action's default, for when nothing names a server."""
     shared = current.get().shared
@@ -97,12 +101,12 @@ def _build(params: Mapping[str, Any], default_backend: str) -> llm.Model:
             settings = {key: params[key] for key in _LOCAL_SETTINGS if key in params}
             return llm.model(f"local:{source}" if source else "local", **settings)
         if backend == "local":
-            raise ActionError(
+            raise NoModelError(
                 "no local model was found. Set TEA_MODEL_PATH or `model_path` to a GGUF file, put "
                 "one in ~/.cache/tea/models, or use `provider: local` to download a small one."
             )
     if not name:
-        raise ActionError("no model is named. Set `model` here or in `settings.llm`.")
+        raise NoModelError("no model is named. Set `model` here or in `settings.llm`.")
     settings = {key: params[key] for key in _API_SETTINGS if key in params}
     return llm.model(f"{provider or 'openai'}:{name}", **settings)
 
@@ -117,7 +121,7 @@ def _discover(model_path: str | None) -> str | None:
             path = Path(given).expanduser()
             if found := str(path) if path.is_file() else _first_model(path):
                 return found
-            raise ActionError(f"{origin} is {path.absolute()}, and there is no GGUF model there.")
+            raise NoModelError(f"{origin} is {path.absolute()}, and there is no GGUF model there.")
     bundled = (app := os.environ.get("APPDIR")) and _first_model(Path(app, "usr/share/models"))
     return bundled or _first_model(Path.home() / ".cache/tea/models")
 

@@ -37,8 +37,9 @@ class Shared:
 
             for key, function in actions.items():  # a stand-in keeps the main value of the real one
                 self.actions[key] = Action(key, function, getattr(_built_in(key), "main", None))
+        self._store: str | None = self.settings.get("store")
         for key, figures in self.settings.get("rate_limiters", {}).items():
-            self.built["limiter", key] = limiter_of(**figures)
+            self.limiter(key, **figures)
         limits = self.settings.get("quota", {})
         self.scope: str = limits.get("scope") or name or "default"
         self.window_ms: float | None = limits.get("window_ms", 60_000)
@@ -47,16 +48,25 @@ class Shared:
             max_tokens=limits.get("max_total_tokens"),
             max_cost=limits.get("max_cost"),
             window=self.window_ms and self.window_ms / 1000,
+            store=self._store if limits else None,
+            name=self.scope,
         )
 
-
-def limiter_of(
-    rpm: float | None = None, rps: float | None = None, tpm: float | None = None, burst: int = 1
-) -> RateLimit:
-    """In The Edge Agent, `rps` wins, and no figure means 60 a minute."""
-    if rpm is rps is tpm is None:
-        rpm = 60
-    return RateLimit(rpm=rpm if rps is None else None, rps=rps, tpm=tpm, burst=burst)
+    def limiter(
+        self,
+        name: str,
+        rpm: float | None = None,
+        rps: float | None = None,
+        tpm: float | None = None,
+        burst: int = 1,
+    ) -> RateLimit:
+        """The first figures for a name hold. In The Edge Agent `rps` wins, and none mean 60 rpm."""
+        if (key := ("limiter", name)) not in self.built:
+            rpm = 60 if rpm is rps is tpm is None else rpm if rps is None else None
+            self.built[key] = RateLimit(
+                rpm=rpm, rps=rps, tpm=tpm, burst=burst, store=self._store, name=name
+            )
+        return self.built[key]  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import csv
+import json
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
-
-import orjson
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_LINES = 200
@@ -20,27 +19,48 @@ csv.field_size_limit(max(csv.field_size_limit(), 2**28))
 
 def read(
     lines: Iterable[str], delimiter: str | None, titled: bool
-) -> Iterator[tuple[int, list[str]]]:
+) -> Iterator[tuple[int, list[str] | ValueError]]:
     """Each row that is not empty, with its line. If `titled`, a title above them is left out."""
     lines = iter(lines)
-    sample, skipped = list(islice(lines, _SAMPLE_LINES)), 0
+    sample, line = list(islice(lines, _SAMPLE_LINES)), 1
     if sample:
         sample[0] = sample[0].removeprefix("\ufeff")
         if hint := re.fullmatch(r"(?i)sep=(.)[\r\n]*", sample[0]):
-            delimiter, sample, skipped = delimiter or hint[1], sample[1:], 1
+            delimiter, sample, line = delimiter or hint[1], sample[1:], 2
     delimiter = delimiter or _delimiter_of(sample)
     title = _title_rows(_rows(sample, delimiter)) if titled else 0
-    reader = csv.reader(chain(sample, lines), delimiter=delimiter, strict=True)
+    again, taken = deque(sample), list[str]()
+
+    def feed() -> Iterator[str]:
+        while (text := again.popleft() if again else next(lines, None)) is not None:
+            taken.append(text)
+            yield text
+
+    reader = csv.reader(feed(), delimiter=delimiter, strict=True)
     while True:
-        line = reader.line_num + skipped + 1
+        taken.clear()
+        row: list[str] | ValueError
         try:
             row = next(reader)
         except StopIteration:
             return
         except csv.Error as error:
-            raise ValueError(f"line {line} has a stray or an unclosed quote ({error}).") from None
-        if any(map(str.strip, row)) and (title := title - 1) < 0:
+            # The lines that an open quote has swallowed are rows of their own.
+            while len(taken) > 1:
+                again.appendleft(taken.pop())
+            reader = csv.reader(feed(), delimiter=delimiter, strict=True)
+            row = ValueError(f"line {line} has a stray or an unclosed quote ({error}).")
+            if delimiter == "\t":  # such files are often written with no quoting
+                row = taken[0].rstrip("\r\n").split("\t")
+        if (isinstance(row, ValueError) or any(map(str.strip, row))) and (title := title - 1) < 0:
             yield line, row
+        line += len(taken)
+
+
+def cells_of(row: list[str] | ValueError) -> list[str]:
+    if isinstance(row, ValueError):
+        raise row
+    return row
 
 
 def _rows(sample: list[str], delimiter: str) -> list[list[str]]:
@@ -66,7 +86,9 @@ def _delimiter_of(sample: list[str]) -> str:
             scores[delimiter] = Counter(map(len, rows))[width] / len(rows), len(rows), width
     best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
     if len(best) > 1:
-        raise ValueError(f"the delimiter could be {' or '.join(map(repr, best))}. Say which.")
+        raise ValueError(
+            f"the delimiter could be {' or '.join(map(repr, best))}. Say which, with `delimiter`."
+        )
     return best[0] if best else "\0"  # a single column
 
 
@@ -89,6 +111,6 @@ def record_of(header: list[str], line: int, row: list[str]) -> dict[str, str]:
 def cell_of(value: Any) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
     if not isinstance(value, str):
-        return "" if value is None else orjson.dumps(value).decode()
+        return "" if value is None else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
     risky = value.startswith(("\t", "\r")) or value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if risky and not _NUMBER.fullmatch(value) else value

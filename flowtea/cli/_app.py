@@ -5,11 +5,13 @@ from __future__ import annotations
 import asyncio
 import logging
 import sys
+from contextlib import closing
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer import Option
 
 from .. import actions, workflow
 from ..core import FlowError
@@ -31,33 +33,74 @@ class Backend(StrEnum):
 
 
 File = Annotated[Path, typer.Argument(metavar="WORKFLOW", help="A YAML file.")]
-AllowPython = Annotated[bool, typer.Option("--allow-python", help="Let the file run Python.")]
+AllowPython = Annotated[bool, Option("--allow-python", help="Let the file run Python.")]
 
 
 @app.command()
 def run(
     file: File,
-    input: Annotated[str, typer.Option("--input", "-i", help="The state: JSON or @file.")] = "{}",
-    stream: Annotated[bool, typer.Option("--stream", help="Print events as JSON Lines.")] = False,
-    secrets: Annotated[str, typer.Option(help="JSON or @file.")] = "{}",
+    input: Annotated[str, Option("--input", "-i", help="The state: JSON or @file.")] = "{}",
+    stream: Annotated[bool, Option("--stream", help="Print events as JSON Lines.")] = False,
+    secrets: Annotated[str, Option(help="JSON or @file.")] = "{}",
     secrets_env: Annotated[
         str | None,
-        typer.Option(metavar="PREFIX", help="Take variables with this prefix as secrets."),
+        Option(metavar="PREFIX", help="Take variables with this prefix as secrets."),
     ] = None,
     model: Annotated[
-        str | None, typer.Option(help="For every model action, such as ollama:llama3.2.")
+        str | None, Option(help="For every model action, such as ollama:llama3.2.")
     ] = None,
-    api_base: Annotated[str | None, typer.Option(help="The models' server.")] = None,
-    backend: Annotated[Backend | None, typer.Option(help="Where models run.")] = None,
-    gguf: Annotated[Path | None, typer.Option(help="A local model's file.", exists=True)] = None,
+    api_base: Annotated[str | None, Option(help="The models' server.")] = None,
+    backend: Annotated[Backend | None, Option(help="Where models run.")] = None,
+    gguf: Annotated[Path | None, Option(help="A local model's file.", exists=True)] = None,
     allow_python: AllowPython = False,
+    store: Annotated[str | None, Option(metavar="URL", help="Share limits through Redis.")] = None,
+    each: Annotated[str | None, Option(metavar="ROWS", help="Run a job: a file, or -.")] = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="A job's .jsonl or .csv.")] = None,
+    concurrency: Annotated[int | None, Option(min=1, help="Rows at once; 16 by default.")] = None,
+    limit: Annotated[int | None, Option(min=0, help="Try only the first rows.")] = None,
+    key: Annotated[str | None, Option(metavar="COLUMN", help="What names a row.")] = None,
+    max_cost: Annotated[float | None, Option(min=0, metavar="USD", help="Over all runs.")] = None,
+    encoding: Annotated[str | None, Option(help="Of the rows; UTF-8 by default.")] = None,
+    delimiter: Annotated[str | None, Option(help="Of the rows; found by default.")] = None,
+    workers: Annotated[int | None, Option(min=1, help="Processes, on Ray.")] = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="A Ray cluster.")] = None,
 ) -> None:
-    """Run a workflow once, and print its final state as JSON."""
+    """Run a workflow once and print its final state as JSON, or run it for --each row."""
+    sizes = {"concurrency": concurrency, "limit": limit, "max_cost": max_cost, "workers": workers}
+    texts = {"output": output, "key": key, "encoding": encoding, "delimiter": delimiter, "ray": ray}
+    for_job = {name: value for name, value in {**sizes, **texts}.items() if value is not None}
+    if each is None and for_job:
+        flag = f"--{min(for_job).replace('_', '-')}"
+        raise typer.BadParameter("this is for a job, so add --each ROWS.", param_hint=flag)
+    if each is not None and (output is None or stream or input != "{}"):
+        problem = "a job needs -o OUT.jsonl, and takes neither --input nor --stream."
+        raise typer.BadParameter(problem, param_hint="--each")
     state = _arguments.json_object(input, "--input")
     hidden = _arguments.prefixed(secrets_env) | _arguments.json_object(secrets, "--secrets")
     given = {"model": f"local:{gguf}" if gguf else model, "api_base": api_base, "backend": backend}
-    overrides = {key: str(value) for key, value in given.items() if value}
-    flow = workflow.load(file, secrets=hidden, overrides=overrides, allow_python=allow_python)
+    overrides = {name: str(value) for name, value in given.items() if value}
+    flow = workflow.load(
+        file, secrets=hidden, overrides=overrides, allow_python=allow_python, store=store
+    )
+    if each is None:
+        _run_once(flow, state, stream)
+    else:
+        _run_job(flow, each, for_job)
+
+
+def _run_job(flow: workflow.Workflow, rows: str, options: dict[str, Any]) -> None:
+    from .. import jobs
+    from ._progress import Display
+
+    try:
+        with closing(Display(options.get("limit"))) as display:
+            status = asyncio.run(jobs.run(flow, rows, on_progress=display, **options))
+    except jobs.JobError as error:
+        _leave(error, 2)
+    raise typer.Exit(1 if status.failed else 0)
+
+
+def _run_once(flow: workflow.Workflow, state: dict[str, Any], stream: bool) -> None:
     observer = _output.print_event if stream else _output.Tokens() if sys.stderr.isatty() else None
     try:
         final = asyncio.run(flow.call(state, on_event=observer))
@@ -85,9 +128,7 @@ def graph(file: File, allow_python: AllowPython = False) -> None:
 @app.command("actions")
 def list_actions(
     name: Annotated[str | None, typer.Argument(help="An action to describe.")] = None,
-    markdown: Annotated[
-        bool, typer.Option("--markdown", help="Print the whole reference.")
-    ] = False,
+    markdown: Annotated[bool, Option("--markdown", help="Print the whole reference.")] = False,
 ) -> None:
     """List the actions, or describe one."""
     if name:
@@ -103,9 +144,13 @@ def schema() -> None:
 
 
 def main() -> None:
-    logging.basicConfig(format="%(message)s")
+    logging.basicConfig(format="%(message)s", stream=_output.Stderr())
     try:
         app(prog_name="flowtea")
     except FlowError as error:
-        print(_output.harmless(str(error)), file=sys.stderr)
-        sys.exit(2 if isinstance(error, workflow.WorkflowError | actions.ActionError) else 1)
+        _leave(error, 2 if isinstance(error, workflow.WorkflowError | actions.ActionError) else 1)
+
+
+def _leave(error: Exception, status: int) -> NoReturn:
+    print(_output.harmless(str(error)), file=sys.stderr)
+    sys.exit(status)

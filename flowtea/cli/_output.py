@@ -53,3 +53,10 @@ class Tokens:
             self._span = None
             sys.stderr.write("\n")
         sys.stderr.flush()
+
+
+class Stderr:
+    """Looked up for each write, since a live progress bar stands in for it."""
+
+    def write(self, text: str) -> None:
+        sys.stderr.write(harmless(text))

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TypeVar
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
 
+from ._bodies import AttemptTail, Outcome, copying
+from ._cancel import Owned
 from ._mermaid import Diagram, Wire
 from ._node import Node
 from ._stage import Start
 from ._stats import Meters
 from ._types import Edge
+from ._workers import Job, Workers
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -34,3 +39,36 @@ class Composite(Node[A, B]):
 
     def _draw(self, diagram: Diagram, wire: Wire) -> Wire:
         return self._inner._draw(diagram, wire)._replace(edge=self._connect(wire.edge))
+
+
+Attempt: TypeAlias = Callable[[Any], Awaitable[Outcome[Any, Any]]]
+
+
+class Supervised(Node[Any, Any]):
+    """Like an unordered `ft.attempt`, but `supervise(item, attempt)` runs each copy, or none."""
+
+    def __init__(
+        self,
+        inner: Node[Any, Any],
+        supervise: Callable[[Any, Attempt], Awaitable[Any]],
+        concurrency: int,
+    ) -> None:
+        self._name = f"each({inner._name})"
+        self._inner = inner
+        self._supervise = supervise
+        self._concurrency = concurrency
+
+    def _connect(self, edge: Edge) -> Edge:
+        return Edge(Any, self._name)
+
+    def _prepare(self, meters: Meters) -> Start:
+        meter, copy = meters.add(self._name), copying(self._inner._prepare(meters), AttemptTail)
+
+        def attempt(job: Job, owned: Owned, item: Any) -> Awaitable[Any]:
+            job.item = item
+            return copy(job, owned)
+
+        def body(job: Job, owned: Owned) -> Awaitable[Any]:
+            return self._supervise(job.item, partial(attempt, job, owned))
+
+        return lambda scope, out: Workers(scope, out, meter, body, self._concurrency, False)

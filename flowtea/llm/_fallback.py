@@ -8,6 +8,8 @@ from typing import Any
 
 from ..core import events
 from ..middleware import QuotaError, ambient
+from ..middleware._base import stack
+from ..middleware.codec import digest
 from ._chunks import Chunk, Reply
 from ._errors import ModelError, RequestError
 from ._model import Model
@@ -45,12 +47,17 @@ class _Fallback(Model):
             raise RequestError(
                 "different models' vectors cannot be compared. Embed with one model."
             )
-        return getattr(self._chain, kind) if ambient.current.get().bare else self._senders[kind]  # type: ignore[no-any-return]
+        around = ambient.current.get()
+        send: Callable[[Request], Any] = (
+            getattr(self._chain, kind) if around.bare else self._senders[kind]
+        )
+        return stack(around.outer, send)
 
 
 class _Chain(Provider):
     def __init__(self, models: Sequence[Model]) -> None:
         self._models = models
+        self.address = digest([(model._address, model._options) for model in models]).hex()
 
     async def call(self, request: Request) -> Reply:
         failures: list[Exception] = []

@@ -68,6 +68,13 @@ class Tally:
         return f"Tally(requests={self.requests}, usage={self.usage})"
 
 
+def count_again(result: Any, outside: tuple[object, ...]) -> None:
+    """For a replayed result, so that a row's own tallies come out as they did the first time."""
+    for layer in ambient.current.get().inner:
+        if isinstance(layer, _Counter) and layer not in outside:
+            layer._see(result)
+
+
 class _Counter(_OnResult):
     def __init__(self, tally: Tally) -> None:
         self._tally = tally

@@ -58,8 +58,14 @@ class Stacks:
         self._standby = Standby()
         self._built: WeakKeyDictionary[ambient.Ambient, dict[object, Any]] = WeakKeyDictionary()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_built": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _built=WeakKeyDictionary())
+
     def get(self, kind: str, impatient: bool = False) -> Callable[[Request], Any]:
-        """`impatient` leaves out the default retries, for a model that has another behind it."""
+        """`impatient` is for a model in a fallback, which has the retries and the outer layers."""
         around, key = ambient.current.get(), (kind, impatient)
         try:
             return self._built[around][key]  # type: ignore[no-any-return]
@@ -77,8 +83,8 @@ class Stacks:
             # that a timeout does not count the wait.
             outside = [n + 1 for n, x in enumerate(layers) if isinstance(x, Retry | Cache)]
             layers.insert(max(outside, default=0), self._standby)
-        retry = [self._retry] if self._retry and not impatient else []
-        return [*around.outer, *retry, *layers, *self._pricing]
+        outer = [] if impatient else [*around.outer, *filter(None, [self._retry])]
+        return [*outer, *layers, *self._pricing]
 
 
 def _function(provider: Provider, kind: str) -> Callable[[Request], Any]:

@@ -18,6 +18,7 @@ from ..core.events import logger
 from ._base import Call, Middleware, Stream
 from ._errors import StorageError
 from ._flight import Flight
+from .processes import Portable
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
@@ -31,7 +32,7 @@ _SCHEMA = [
 ]
 
 
-class Cache(Middleware):
+class Cache(Middleware, Portable):
     """Keeps results in the SQLite file at `path`, for `ttl` seconds or for ever.
 
     The key is a hash of the function's name and arguments, or of a model's whole request. Identical
@@ -42,11 +43,12 @@ class Cache(Middleware):
     def __init__(
         self, path: str | os.PathLike[str], *, ttl: float | None = None, namespace: str = ""
     ) -> None:
-        from . import codec  # `import flowtea` does without these
+        from . import codec, masking  # `import flowtea` does without these
         from .database import Database, Format
 
         require_seconds("ttl", ttl)
         self._codec = codec
+        self._mask = masking.current
         self._database = Database(os.fspath(path), Format("cache", b"FTca", _SCHEMA))
         self._ttl = ttl
         self._namespace = namespace
@@ -122,8 +124,10 @@ class Cache(Middleware):
                         f"a result of over {_MOST_BYTES >> 20} MiB cannot be cached."
                     )
                 yield item, lines[-1]
+        if self._mask.get().hide(data := b"\n".join(lines)) != data:
+            return  # it holds a workflow's secret
         try:
-            await self._database.write(partial(self._store, key, b"\n".join(lines)))
+            await self._database.write(partial(self._store, key, data))
         except StorageError as error:
             logger.warning("A result was not cached: %s", error)  # but it has been paid for
 

@@ -27,3 +27,9 @@ class StorageError(FlowError):
     """A file or a server in which flowtea keeps something cannot be read or written."""
 
     retryable = False
+
+
+class UnknownPrice(ValueError):
+    """A cost cap was set for a model whose price is not known."""
+
+    retryable = False

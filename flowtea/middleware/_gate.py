@@ -16,7 +16,7 @@ from ._signals import headers_of, is_refusal, used_by, was_free, was_unsent
 
 _FIRST_GUESS = 256
 """Tokens in a reply, until one has been seen."""
-_TOKEN_DEPTH = 0.25
+TOKEN_DEPTH = 0.25
 """Seconds' worth of tokens to save up, because requests differ in size."""
 _READ_EVERY = 0.02
 _MEMORY = 60.0
@@ -37,6 +37,8 @@ class Figures(NamedTuple):
     tokens: float | None = None
     burst: int = 1
     concurrency: int | None = None
+    peers: int = 1
+    """How many processes divide the rates that the server states."""
 
 
 class _Allowance(Bucket):
@@ -174,7 +176,7 @@ class Gate(Line):
                 for bucket in self._buckets.values()
             )
             if (estimated := max([self._pace.paused_until - now, *waits])) > timeout + 1e-6:
-                raise _too_long(timeout, estimated)
+                raise too_long(timeout, estimated)
         super().enqueue(permit, now)
         self._queued_prompts += permit.estimate
 
@@ -190,7 +192,7 @@ class Gate(Line):
             self.advance()  # its turn may be due at this very moment
             with self.lock:
                 if not ticket.admitted and not turn.done():
-                    turn.set_exception(_too_long(timeout, timeout))
+                    turn.set_exception(too_long(timeout, timeout))
 
         # The estimate cannot foresee a refusal, or how long calls hold their places.
         deadline = turn.get_loop().call_later(timeout, expire)
@@ -278,7 +280,9 @@ class Gate(Line):
         bucket, as_of = self._buckets.get(unit), now if permit is None else permit.at
         # A slow reply brings old news, which must not undo what a quick one has said since.
         if bucket is None or (bucket.stated != rate and as_of >= bucket.as_of):
-            bucket = self._set_rate(unit, min(rate, self._own.get(unit) or inf), now)
+            bucket = self._set_rate(
+                unit, min(rate / self._figures.peers, self._own.get(unit) or inf), now
+            )
             bucket.stated, bucket.as_of, bucket.fullest = rate, as_of, 0.0
             self._pace.trust_headers()
         if remaining is None:
@@ -296,7 +300,7 @@ class Gate(Line):
         spare, requests = self._figures.burst - 1, self._own["requests"]
         # As many seconds' worth of tokens as a burst has of requests.
         seconds = min(spare / (requests or 1), 60)
-        depth = spare if unit == "requests" else rate * max(seconds, _TOKEN_DEPTH)
+        depth = spare if unit == "requests" else rate * max(seconds, TOKEN_DEPTH)
         if (bucket := self._buckets.get(unit)) is None:
             bucket = self._buckets[unit] = _Allowance(unit, rate, depth, now, self._pace.sent)
         bucket.lower_to(depth, now)
@@ -315,7 +319,7 @@ class Gate(Line):
         )
 
 
-def _too_long(timeout: float, estimated: float) -> RateLimitTimeout:
+def too_long(timeout: float, estimated: float) -> RateLimitTimeout:
     error = RateLimitTimeout(
         f"the wait for the rate limit is {estimated:.3g} s or more, and its timeout is "
         f"{timeout:g} s. Lower the concurrency, or raise `timeout`."

@@ -13,12 +13,13 @@ from threading import RLock
 from typing import Any
 
 from ..core import events
+from . import ambient
 from ._base import Call
 from ._fused import Begin, Begun, Fused
 from ._signals import mark_unsent
 
 EPSILON = 1e-6
-_CATCH_UP = 0.1
+CATCH_UP = 0.1
 """How late a timer may be and still make up the turns that it missed."""
 
 
@@ -91,7 +92,8 @@ class Line(ABC):
         assert ticket.turn is not None
         began = clock()
         try:
-            await ticket.turn
+            with ambient.waits.get():
+                await ticket.turn
         except BaseException as error:
             mark_unsent(error)
             with self.lock:
@@ -117,7 +119,7 @@ class Line(ABC):
         with self.lock:
             now = clock()
             # Each is admitted as of the time when it was due, so that lateness costs no throughput.
-            moment = min(now, max(self._due, now - _CATCH_UP))
+            moment = min(now, max(self._due, now - CATCH_UP))
             self._due = inf
             while self.waiting:
                 ticket = next(iter(self.waiting))
@@ -138,14 +140,14 @@ class Line(ABC):
                         self.in_flight += 1
                         self.admit(ticket, moment)
                 self.dequeue(ticket)
-                _on_its_loop(ticket.turn.get_loop(), _resolve, ticket.turn, verdict)
+                on_its_loop(ticket.turn.get_loop(), _resolve, ticket.turn, verdict)
 
     def _wake_at(self, loop: asyncio.AbstractEventLoop, due: float) -> None:
         self._due = due
         if due == inf or (self._timer and self._timer[0] is loop and self._timer[1] <= due):
             return
         if loop is not asyncio._get_running_loop():
-            _on_its_loop(loop, self.advance)
+            on_its_loop(loop, self.advance)
             return
         if self._timer and self._timer[0] is loop:
             self._timer[2].cancel()
@@ -157,7 +159,34 @@ class Line(ABC):
             self.advance()
 
 
-def _on_its_loop(loop: asyncio.AbstractEventLoop, fn: Any, *args: Any) -> None:
+class Twice(Line):
+    """A line after which each call waits once more, for its turn among all processes."""
+
+    @abstractmethod
+    async def wait_again(self, ticket: Any) -> None: ...
+
+    def join(self, ticket: Ticket) -> None:
+        super().join(ticket)
+        ticket.turn = ticket.turn or _NO_WAIT
+
+    async def wait(self, ticket: Ticket) -> None:
+        if ticket.turn is not _NO_WAIT:
+            await super().wait(ticket)
+        began = clock()
+        try:
+            with ambient.waits.get():
+                await self.wait_again(ticket)
+        except BaseException as error:
+            mark_unsent(error)
+            self.leave(ticket, None, error)
+            raise
+        events.emit("wait", reason=self.reason, seconds=clock() - began)
+
+
+_NO_WAIT: Any = object()
+
+
+def on_its_loop(loop: asyncio.AbstractEventLoop, fn: Any, *args: Any) -> None:
     if loop is asyncio._get_running_loop():
         fn(*args)
     else:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from copy import copy
 from threading import RLock
 from typing import Any
 
 from ..core.checks import require_count, require_number, require_seconds
+from . import processes
 from ._base import Call
 from ._fused import Begin, Begun, Fused
 from ._gate import Figures, Gate, Permit
@@ -18,7 +18,7 @@ _FEWEST_TO_SWEEP = 1024
 _CALM_SECONDS = 300.0
 
 
-class RateLimit(Guard):
+class RateLimit(Guard, processes.Portable):
     """A token bucket. Calls go first come first served, evenly paced unless `burst` allows more.
 
     `rpm` or `rps` limits calls, `tpm` their tokens, and `concurrency` how many run at once. The
@@ -28,6 +28,9 @@ class RateLimit(Guard):
     A call that would wait longer than `timeout` raises `RateLimitTimeout`. `key` is called with
     each call's arguments, and every distinct result has a bucket of its own. A call that is
     cancelled while it waits gives its place back.
+
+    With a `store`, such as "redis://host", the rates are shared by every limiter there that has
+    the same `name` or, without one, the same rates.
     """
 
     def __init__(
@@ -40,9 +43,11 @@ class RateLimit(Guard):
         concurrency: int | None = None,
         timeout: float | None = None,
         key: Callable[..., Hashable] | None = None,
+        store: str | None = None,
+        name: str | None = None,
     ) -> None:
-        for name, rate in (("rpm", rpm), ("rps", rps), ("tpm", tpm)):
-            require_number(name, rate)
+        for unit, rate in (("rpm", rpm), ("rps", rps), ("tpm", tpm)):
+            require_number(unit, rate)
         require_count("burst", burst)
         require_seconds("timeout", timeout, zero=True)
         if concurrency is not None:
@@ -50,7 +55,22 @@ class RateLimit(Guard):
         if key is not None and not callable(key):
             raise TypeError("`key` must be a function of the call's arguments.")
         requests = min((rate for rate in (rps, rpm and rpm / 60) if rate), default=None)
-        self._figures = Figures(requests, tpm and tpm / 60, burst, concurrency)
+        if store is not None:
+            from ._store import store_at
+
+            store_at(store)
+            if concurrency or not (requests or tpm):
+                raise ValueError(
+                    "a store shares `rpm`, `rps` and `tpm`, so give one of them. "
+                    "For `concurrency`, use a second RateLimit without a store."
+                )
+        n = 1 if store else processes.peers
+        rates = requests and requests / n, tpm and tpm / 60 / n
+        self._figures = Figures(
+            *rates, max(burst // n, 1), concurrency and max(concurrency // n, 1), n
+        )
+        self._store = store
+        self._name = name or f"{(requests or 0) * 60:g}/{tpm or 0:g}"
         self._timeout = timeout
         self._key = key
         self._lock = RLock()
@@ -66,8 +86,8 @@ class RateLimit(Guard):
 
     def _within(self, timeout: float | None) -> RateLimit:
         """The same budget, for a caller with a timeout of its own."""
-        twin = copy(self)
-        twin._timeout = timeout
+        twin = object.__new__(RateLimit)
+        vars(twin).update(vars(self), _timeout=timeout)
         return twin
 
     def _open(self, key: Hashable) -> Gate:
@@ -75,11 +95,19 @@ class RateLimit(Guard):
         if len(self._gates) >= self._sweep_at:
             self._gates = {key: g for key, g in self._gates.items() if not g.is_at_rest(now)}
             self._sweep_at = max(_FEWEST_TO_SWEEP, 2 * len(self._gates))
-        gate = self._gates[key] = Gate(self._figures, self._lock, now)
+        if self._store is None:
+            gate = Gate(self._figures, self._lock, now)
+        else:
+            from ._shared_gate import SharedGate
+            from .codec import digest
+
+            name = f"{self._name}:{digest(key).hex()[:16]}"  # a key may be a secret
+            gate = SharedGate(self._figures, self._lock, now, self._store, name)
+        self._gates[key] = gate
         return gate
 
 
-class Standby(Fused):
+class Standby(Fused, processes.Portable):
     """Holds nothing back until a refusal. Then, until things are calm, it is a `RateLimit()`."""
 
     def __init__(self) -> None:

@@ -43,3 +43,18 @@ def _extended(
     outer = tuple(layer for layer in outer if layer not in before.outer)
     inner = tuple(layer for layer in inner if layer not in before.inner)
     return Ambient(before.outer + outer, before.inner + inner, before.bare or bare)
+
+
+class Waits:
+    """Counts the calls that are waiting for a limit."""
+
+    now = 0
+
+    def __enter__(self) -> None:
+        self.now += 1
+
+    def __exit__(self, *_: object) -> None:
+        self.now -= 1
+
+
+waits: ContextVar[Waits] = ContextVar("flowtea.waits", default=Waits())  # noqa: B039

@@ -10,14 +10,14 @@ import base64
 import dataclasses
 import math
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import reduce
+from functools import cache, reduce
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from uuid import UUID
 from weakref import WeakValueDictionary
 
@@ -63,9 +63,9 @@ def dumps(value: object) -> bytes:
     return _write(value, keyed=False)
 
 
-def digest(value: object) -> bytes:
+def digest(value: object, through: Callable[[bytes], bytes] = bytes) -> bytes:
     """A key that is equal for equal values, in any process."""
-    return sha256(_write(value, keyed=True)).digest()
+    return sha256(through(_write(value, keyed=True))).digest()
 
 
 def loads(data: bytes) -> Any:
@@ -99,6 +99,12 @@ def _flatten(value: Any, keyed: bool) -> Any:
 
 def _tagged(value: Any, keyed: bool) -> tuple[str, Any]:
     kind = type(value)
+    if kind in _names:  # without defaults, a new field leaves old keys as they were
+        return _names[kind], {
+            name: item if type(item) is str else _flatten(item, keyed)
+            for name, default in _fields(cast(Hashable, kind))
+            if (item := getattr(value, name)) != default
+        }
     if kind in _AS_TEXT:
         name, write, _ = _AS_TEXT[kind]
         return name, write(value)
@@ -109,10 +115,8 @@ def _tagged(value: Any, keyed: bool) -> tuple[str, Any]:
     if isinstance(value, Enum):
         return _name(kind), _flatten(value.value, keyed)
     if dataclasses.is_dataclass(kind):
-        fields = {f: getattr(value, f.name) for f in dataclasses.fields(value)}
-        if kind in _names:  # without defaults, a new field leaves old keys as they were
-            fields = {f: v for f, v in fields.items() if f.compare and v != f.default}
-        return _name(kind), {f.name: _flatten(item, keyed) for f, item in fields.items()}
+        names = (field.name for field in dataclasses.fields(value))
+        return _name(kind), {name: _flatten(getattr(value, name), keyed) for name in names}
     if isinstance(value, tuple) and hasattr(kind, "_fields"):
         return _name(kind), _flatten(value._asdict(), keyed)  # type: ignore[attr-defined]
     if hasattr(kind, "model_validate_json"):
@@ -122,6 +126,11 @@ def _tagged(value: Any, keyed: bool) -> tuple[str, Any]:
     if hasattr(value, "tolist"):  # NumPy's numbers and arrays
         return "plain", _flatten(value.tolist(), keyed)
     raise TypeError(f"a {kind.__module__}.{kind.__qualname__} has no JSON")
+
+
+@cache
+def _fields(kind: Any) -> list[tuple[str, Any]]:
+    return [(field.name, field.default) for field in dataclasses.fields(kind) if field.compare]
 
 
 def _name(kind: type) -> str:

@@ -29,6 +29,8 @@ class Format(NamedTuple):
     tag: bytes
     """Four bytes in SQLite's header, which tell it from any other database."""
     migrations: Sequence[Sequence[str]]
+    exclusive: bool = False
+    """Whoever opens the file keeps it to itself, and others are refused at once."""
 
 
 class _Task(NamedTuple):
@@ -100,12 +102,15 @@ class Database:
     def _open(self) -> sqlite3.Connection:
         if self.path is not None:
             self.path.parent.mkdir(parents=True, exist_ok=True)
+        patience = 0.2 if (alone := self._format.exclusive) else _BUSY_SECONDS
         db = sqlite3.connect(
-            self.path or ":memory:", _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            self.path or ":memory:", patience, isolation_level=None, check_same_thread=False
         )
         try:
+            if alone:
+                db.execute("PRAGMA locking_mode = EXCLUSIVE")
             with db:
-                db.execute("BEGIN IMMEDIATE")
+                db.execute("BEGIN EXCLUSIVE" if alone else "BEGIN IMMEDIATE")
                 self._migrate(db)
             _use_wal(db)
         except BaseException:
@@ -115,7 +120,7 @@ class Database:
         return db
 
     def _migrate(self, db: sqlite3.Connection) -> None:
-        name, tag, migrations = self._format
+        name, tag, migrations, _ = self._format
         [(owner,)] = db.execute("PRAGMA application_id")
         [(version,)] = db.execute("PRAGMA user_version")
         [(tables,)] = db.execute("SELECT count(*) FROM sqlite_master")
@@ -139,7 +144,7 @@ class Database:
         elif code.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
             advice = "Free some disk space and try again. What it held before is safe."
         elif code.startswith("SQLITE_BUSY"):
-            advice = "Another program is holding it."
+            advice = "Another job or program is using it. Let that one finish."
         else:
             advice = "Check the path and its permissions."
         return StorageError(f"cannot use the {self._format.name} {self.path}: {cause}. {advice}")

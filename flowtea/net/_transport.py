@@ -11,6 +11,7 @@ from functools import lru_cache, partial
 import aiohttp
 import httpx
 
+from ..middleware.processes import Portable
 from ._errors import FAILURES, translate
 from ._exchange import PIECE, Exchange
 from ._pool import current_pool
@@ -19,7 +20,7 @@ from ._routes import Route
 _HARMLESS = ("GET", "HEAD", "OPTIONS")
 
 
-class Transport(httpx.AsyncBaseTransport):
+class Transport(httpx.AsyncBaseTransport, Portable):
     """HTTP/1.1 for `httpx.AsyncClient(transport=...)`, or for direct use with an `httpx.Request`.
 
     All transports on an event loop share one pool, which needs no closing. Proxies come from the

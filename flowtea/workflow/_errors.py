@@ -21,6 +21,8 @@ class StepError(FlowError):
 
     node = type = message = ""
     retryable = False
+    _cause: Exception | None = None
+    """For a job to judge. Unlike `__cause__`, it is never printed."""
 
 
 class Report:

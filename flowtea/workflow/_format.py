@@ -78,6 +78,7 @@ SECTIONS: dict[str, dict[str, Key]] = {
         "rate_limiters": Key("object", "Limiters by name, with `rpm`, `rps`, `tpm`, `burst`."),
         "quota": Key("object", "A budget for all model requests.", "quota"),
         "files": Key("object", "For file actions.", "files"),
+        "store": Key(_TEXT, "A Redis address, where the limiters and the quota are shared."),
         "max_iterations": Key(_WHOLE, "The most steps in a run; 1,000 by default.", least=1),
     },
     "llm": {

@@ -15,8 +15,10 @@ from ..actions._session import Session, Shared, current, entered
 from ..core.checks import require_count
 from ..core.composite import Composite
 from ..core.events import logger
+from ..middleware.codec import digest
 from . import _format, _yaml
 from ._errors import Report, WorkflowError
+from ._needs import Needs
 from ._nodes import Flow
 from ._plan import Plan
 from ._run import Compiler, Run
@@ -38,6 +40,14 @@ class Workflow(Composite[State, State]):
     name: str
     description: str
     warnings: list[str]
+    _version: str
+    """Changes with anything that could change a result, and with no limit, key or comment."""
+    _needs: Needs
+    _redactor: Redactor
+    _source: tuple[str, bytes, dict[str, Any]]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _compile, self._source
 
 
 def load(
@@ -49,16 +59,33 @@ def load(
     overrides: Mapping[str, Any] | None = None,
     allow_python: bool = False,
     concurrency: int = 1,
+    store: str | None = None,
 ) -> Workflow:
     """Check a workflow file and compile it. Raises `WorkflowError` with all its problems.
 
     `models` is one model for every model action, or models by the name that the file uses.
     `actions` adds or replaces actions. `overrides` win over each model action's own parameters.
+    `store` replaces `settings.store`.
     """
     require_count("concurrency", concurrency)
-    report = Report(os.fspath(path))
-    file = _read(Path(path), report)
-    _import(file, Path(path).parent, allow_python, report)
+    try:
+        with open(path, "rb") as stream:
+            data = stream.read(_yaml.MOST_BYTES + 1)
+    except OSError as error:
+        raise WorkflowError(f"{os.fspath(path)}: cannot be read: {error.strerror}.") from None
+    given = {"models": models, "actions": actions, "overrides": overrides, "store": store}
+    more = {"secrets": secrets, "allow_python": allow_python, "concurrency": concurrency}
+    workflow = _compile(os.fspath(path), data, given | more)
+    for warning in workflow.warnings:
+        logger.warning("%s", warning)
+    return workflow
+
+
+def _compile(path: str, data: bytes, given: dict[str, Any]) -> Workflow:
+    secrets, actions, concurrency = given["secrets"], given["actions"], given["concurrency"]
+    report = Report(path)
+    file = _read(data, report)
+    sources = _import(file, Path(path).parent, given["allow_python"], report)
     variables, hidden = _yaml.plain(file.get("variables", {})), dict(secrets or {})
     known = {"variables": variables} | ({} if secrets is None else {"secrets": hidden})
     templates, redactor = Templates(report, known), Redactor(hidden)
@@ -69,8 +96,9 @@ def load(
     try:
         # With no secrets given, the file can still be checked and drawn.
         values = render(names if secrets is not None else names | {"secrets": _Absent()})
-        shared = Shared(values, models, actions, overrides, file.get("name"))
-    except (RenderError, ValueError, TypeError) as error:
+        values = values | {"store": given["store"] or values.get("store") or None}
+        shared = Shared(values, given["models"], actions, given["overrides"], file.get("name"))
+    except (RenderError, ValueError, TypeError, ImportError) as error:
         report.error(getattr(error, "line", settings.line), redactor.clean(str(error)))
         shared = Shared(actions=actions)
 
@@ -78,7 +106,12 @@ def load(
     # Runs of a straight line keep their order by themselves. Any other needs a copy for each.
     straight = not file.get("edges") and not any(node.keys() & _BRANCHING for node in file["nodes"])
     c = Compiler(
-        report, templates, redactor, max_steps, allow_python, concurrency if straight else 1
+        report,
+        templates,
+        redactor,
+        max_steps,
+        given["allow_python"],
+        concurrency if straight else 1,
     )
     with entered(Session(shared)):
         plan = Plan(file, c)
@@ -102,9 +135,19 @@ def load(
     workflow = Workflow(name, core.map(begin) | body | core.map(finish))
     workflow.name, workflow.description = name, file.get("description", "")
     workflow.warnings = report.warnings()
-    for warning in workflow.warnings:
-        logger.warning("%s", warning)
+    workflow._source, workflow._redactor = (path, data, given), redactor
+    workflow._needs = Needs(plan, defaults)
+    workflow._version = _version(file, sources, given)
     return workflow
+
+
+def _version(file: Map, sources: list[bytes], given: dict[str, Any]) -> str:
+    models = given["models"] or {}
+    by_name = models if isinstance(models, Mapping) else {"": models}
+    used = {name: (model.name, model._options) for name, model in by_name.items()}
+    parts = [file.get(key) for key in ("nodes", "edges", "initial_state", "variables")]
+    chosen = file.get("settings", {}).get("llm"), dict(given["overrides"] or {}), used
+    return digest([_yaml.plain([*parts, *chosen]), sources]).hex()
 
 
 class _Absent(dict[str, str]):
@@ -115,12 +158,7 @@ class _Absent(dict[str, str]):
         return ""
 
 
-def _read(path: Path, report: Report) -> Map:
-    try:
-        with path.open("rb") as stream:
-            data = stream.read(_yaml.MOST_BYTES + 1)
-    except OSError as error:
-        raise WorkflowError(f"{report.file}: cannot be read: {error.strerror}.") from None
+def _read(data: bytes, report: Report) -> Map:
     found = _yaml.read(data, report)
     if isinstance(found, Map) and found.keys() & {"uses", "action"}:
         found = _holding([found], found.line)
@@ -140,7 +178,9 @@ def _holding(nodes: list[Any], line: int) -> Map:
     return file
 
 
-def _import(file: Map, folder: Path, allowed: bool, report: Report) -> None:
+def _import(file: Map, folder: Path, allowed: bool, report: Report) -> list[bytes]:
+    """Returns the contents of those beside the workflow."""
+    sources = []
     line, imports = file.line_of("imports"), file.get("imports", [])
     if imports and not allowed:
         advice = "If you trust this file, pass --allow-python (allow_python=True)."
@@ -150,10 +190,12 @@ def _import(file: Map, folder: Path, allowed: bool, report: Report) -> None:
             beside = folder / (module if module.endswith(".py") else f"{module}.py")
             if module.endswith(".py") or beside.is_file():
                 _run_file(beside)
+                sources.append(beside.read_bytes())
             else:
                 import_module(module)
         except Exception as error:
             raise report.fatal(line, f"cannot import {module}: {error!r}") from error
+    return sources
 
 
 def _run_file(path: Path) -> None:

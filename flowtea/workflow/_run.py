@@ -7,13 +7,15 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+from ..actions import ActionError
 from ..actions._session import Session, entered
-from ..core import events
 from ._errors import Report, StepError
 from ._secrets import Redactor
 from ._templates import Names, RenderError, Templates
 
 State: TypeAlias = dict[str, Any]
+
+_NOTHING = nullcontext()
 
 
 class Run(NamedTuple):
@@ -58,13 +60,13 @@ class Compiler:
         if isinstance(error, RenderError):
             line = error.line or line
         failure = StepError()
-        failure.node, failure.type = name, type(error).__name__
+        failure.node, failure.type, failure._cause = name, type(error).__name__, error
         notes = [
             note for note in getattr(error, "__notes__", ()) if not note.startswith("Raised in")
         ]
         text = (
             str(error)
-            if failure.type.endswith(("ActionError", "RenderError", "OutOfSteps"))
+            if isinstance(error, ActionError | RenderError | OutOfSteps)
             else f"{failure.type}: {error}"
         )
         failure.message = self.redactor.clean(" ".join([text, *notes]))
@@ -83,8 +85,7 @@ class Compiler:
                 problem += "End the loop, or raise `settings.max_iterations`."
                 raise self.failure(name, line, OutOfSteps(problem))
             try:
-                hidden = events.through(redactor.observer) if redactor else nullcontext()
-                with entered(run.session), hidden:
+                with entered(run.session), redactor.hiding() if redactor else _NOTHING:
                     return await work(run)
             except Exception as error:
                 failure = self.failure(name, line, error)

@@ -7,10 +7,12 @@ import dataclasses
 import json
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-from ..core.events import Event, Observer
+from ..core.events import Event, Observer, through
+from ..middleware import masking
 
 _SHORTEST = 4
 """Removing anything shorter would ruin ordinary text."""
@@ -18,10 +20,14 @@ _SHORTEST = 4
 
 class Redactor:
     def __init__(self, secrets: Mapping[str, Any]) -> None:
-        values = {text for text in _texts(secrets) if len(text) >= _SHORTEST}
-        self._forms = sorted(
-            {form for text in values for form in _forms(text)}, key=len, reverse=True
-        )
+        named = {
+            f"{name}/{number}": form
+            for name, text in _texts(secrets, "")
+            if len(text) >= _SHORTEST
+            for number, form in enumerate(_forms(text))
+        }
+        self._mask = masking.Mask(named)
+        self._forms = sorted({*named.values()}, key=len, reverse=True)
         self._pattern = re.compile("|".join(map(re.escape, self._forms)))
 
     def __bool__(self) -> bool:
@@ -46,7 +52,17 @@ class Redactor:
             return dataclasses.replace(value, **{n: self.clean(getattr(value, n)) for n in fields})
         return value
 
-    def observer(self, inner: Observer) -> Observer:
+    @contextmanager
+    def hiding(self) -> Iterator[None]:
+        """From the block's events, and from what it stores."""
+        token = masking.current.set(self._mask)
+        try:
+            with through(self._observer):
+                yield
+        finally:
+            masking.current.reset(token)
+
+    def _observer(self, inner: Observer) -> Observer:
         """A secret may be spread over tokens, so text that could begin one waits for the next."""
         held: dict[tuple[str, int], Event] = {}
 
@@ -70,15 +86,16 @@ class Redactor:
         return observe
 
 
-def _texts(value: Any) -> Iterator[str]:
+def _texts(value: Any, path: str) -> Iterator[tuple[str, str]]:
     if isinstance(value, Mapping | list):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _texts(item)
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _texts(item, f"{path}/{key}")
     elif value is not None and not isinstance(value, bool):
-        yield str(value).strip()
+        yield path, str(value).strip()
 
 
-def _forms(text: str) -> set[str]:
-    escaped = {json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1], repr(text)[1:-1]}
-    quoted = {quote(text), quote(text, safe=""), quote(text, safe=":"), quote_plus(text)}
-    return {text, *escaped, *quoted, base64.b64encode(text.encode()).decode()}
+def _forms(text: str) -> list[str]:
+    """Journals refer to these by position, so a new one goes last."""
+    escaped = [json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1], repr(text)[1:-1]]
+    quoted = [quote(text), quote(text, safe=""), quote(text, safe=":"), quote_plus(text)]
+    return [text, *escaped, *quoted, base64.b64encode(text.encode()).decode()]

@@ -20,11 +20,13 @@ Names: TypeAlias = Mapping[str, Any]
 Render: TypeAlias = Callable[[Names], Any]
 
 _PATH = re.compile(r"\{\{\s*([a-z_]+(?:\.[A-Za-z_]\w*)*)\s*\}\}")
-_GUARDED = re.compile(r"\b(?:default|d\(|defined|undefined|in\s+(?:variables|secrets))")
+GUARDED = re.compile(r"\b(?:default|d\(|defined|undefined|in\s+(?:variables|secrets))")
 
 
 class RenderError(Exception):
     retryable = False
+    general = True
+    """A job's other rows may well fail in the same way."""
 
     def __init__(self, message: str, line: int = 0) -> None:
         super().__init__(message)
@@ -115,7 +117,7 @@ class Templates:
             if (
                 node.attr not in known
                 and not hasattr(dict, node.attr)
-                and not _GUARDED.search(source)
+                and not GUARDED.search(source)
             ):
                 hint = nearest(node.attr, known) or f" It has: {', '.join(known) or 'nothing'}."
                 self._report.error(line, f"`{holder}` has no `{node.attr}`.{hint}")

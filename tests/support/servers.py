@@ -44,6 +44,17 @@ def started(command, ready_url, folder, env=None):
 
 
 def answers(url):
+    if url.startswith("redis:"):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", httpx.URL(url).port)) == 0
     with suppress(httpx.TransportError):
         return httpx.get(url, trust_env=False).status_code < 500
     return False
+
+
+@contextmanager
+def redis_serving(folder, port=None):
+    url = f"redis://127.0.0.1:{(port := port or free_port())}"
+    options = "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", folder
+    with started([installed("redis-server"), *options], url, folder):
+        yield url

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import cast
 
 import llama_cpp as lib
 
@@ -169,7 +170,7 @@ def _load(path: Path, n_gpu_layers: int) -> lib.llama_model_p:
     wanted.n_gpu_layers = n_gpu_layers
     if not (model := lib.llama_model_load_from_file(os.fsencode(path), wanted)):
         raise RequestError(f"{path} is damaged or of an unknown kind: {' '.join(_complaints)}")
-    return model
+    return cast("lib.llama_model_p", model)
 
 
 def _default_threads() -> int:

@@ -1,0 +1,8 @@
+"""Running a node over many rows, so that a crash loses nothing and nothing is paid for twice."""
+
+from ._errors import JobError, JobStopped
+from ._job import run
+from ._recorder import recorded
+from ._status import Failure, Status
+
+__all__ = ["Failure", "JobError", "JobStopped", "Status", "recorded", "run"]

@@ -1,0 +1,110 @@
+"""The output file. It is written whole from the journal, and takes the old one's place at once."""
+
+from __future__ import annotations
+
+import csv
+import hashlib
+import io
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO, TypeAlias
+
+from ..actions import tables
+from ..middleware import StorageError
+from ._errors import JobError
+
+Lines: TypeAlias = Callable[[], Iterator[tuple[int, bytes]]]
+
+_DELIMITERS = {".jsonl": None, ".ndjson": None, ".csv": ",", ".tsv": "\t"}
+_OWN_COLUMNS = ("index", "ok", "error")
+
+
+class Output:
+    def __init__(self, path: str | os.PathLike[str], source: Path | None) -> None:
+        self.name, self.path = os.fspath(path), Path(path).expanduser().resolve()
+        self.journal = self.path.with_name(f"{self.path.name}.journal")
+        self._draft = self.path.with_name(f".{self.path.name}.part")
+        if source is not None and self.path.exists() and self.path.samefile(source):
+            raise JobError(f"{self.name} is the input. Choose another file for the output.")
+        if (suffix := Path(path).suffix.lower()) not in _DELIMITERS:
+            raise JobError(f"the output's name must end in .jsonl, .csv or .tsv, unlike {path}.")
+        self._delimiter = _DELIMITERS[suffix]
+
+    def require_ours(self, facts: Mapping[str, Any]) -> None:
+        if not self.path.exists() or (self.path.is_file() and not self.path.stat().st_size):
+            return
+        known = facts.get("output"), facts.get("previous")
+        if not (any(known) and self.path.is_file() and _hash(self.path) in known):
+            why = "has been changed since this job wrote it" if any(known) else "is not this job's"
+            raise JobError(f"{self.name} {why}. Move it away, or choose another output.")
+
+    def draft(self, lines: Lines) -> tuple[bytes, int]:
+        """Returns the hash of what was written, and its number of rows."""
+        try:
+            self.discard()
+            with self._draft.open("xb") as file:
+                if self._delimiter:
+                    count = _write_table(file, lines, self._delimiter)
+                else:
+                    count = 0
+                    for line in lines():
+                        file.write(b'{"index":%d,%b\n' % line)
+                        count += 1
+                file.flush()
+                os.fsync(file.fileno())
+            return _hash(self._draft), count
+        except BaseException as error:
+            self.discard()
+            if not isinstance(error, OSError):
+                raise
+            raise StorageError(
+                f"cannot write {self.name}: {error.strerror}. The finished rows are in its "
+                "journal, so mend that and run the job again."
+            ) from None
+
+    def current_hash(self) -> bytes | None:
+        return _hash(self.path) if self.path.is_file() else None
+
+    def publish(self) -> None:
+        if self.path.exists():
+            self._draft.chmod(self.path.stat().st_mode)
+        self._draft.replace(self.path)
+
+    def discard(self) -> None:
+        self._draft.unlink(missing_ok=True)
+
+
+def _hash(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def _write_table(file: BinaryIO, lines: Lines, delimiter: str) -> int:
+    columns: dict[str, None] = {}
+    for _, line in lines():
+        columns |= dict.fromkeys(_fields(json.loads(b"{" + line)))
+    text = io.TextIOWrapper(file, "utf-8", "replace", newline="")
+    writer, count = csv.writer(text, delimiter=delimiter), 0
+    names = (f"state.{name}" if name in _OWN_COLUMNS else name for name in columns)
+    try:
+        writer.writerow(map(tables.cell_of, ("index", "ok", *names, "error")))
+        for index, line in lines():
+            fields = _fields(row := json.loads(b"{" + line))
+            cells = index, row["ok"], *map(fields.get, columns), row.get("error", {}).get("message")
+            writer.writerow(map(tables.cell_of, cells))
+            count += 1
+    finally:
+        text.detach()
+    return count
+
+
+def _fields(row: dict[str, Any]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name in ("input", "state", "outputs"):
+        if isinstance(value := row.get(name), dict):
+            fields |= value
+        elif value is not None:
+            fields[name] = value
+    return fields

@@ -1,0 +1,169 @@
+"""A job's rows, from wherever they come, a handful at a time."""
+
+from __future__ import annotations
+
+import asyncio
+import codecs
+import os
+import threading
+from collections import deque
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sized,
+)
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from time import monotonic
+from typing import Any, TextIO
+
+from .. import core
+from . import _files
+from ._errors import JobError
+
+_HANDFUL = 256
+_PATIENCE = 0.005
+
+
+class Source:
+    """`finite` says that the rest can be read through at no cost to anyone, as a file's can."""
+
+    def __init__(
+        self, rows: Any, encoding: str, delimiter: str | None, wanted: Collection[str]
+    ) -> None:
+        self.name = "the rows"
+        self.path: Path | None = None
+        self.count = 0
+        self.ended = False
+        self._file: TextIO | None = None
+        self._size = 0
+        self._length = len(rows) if isinstance(rows, Sized) else None
+        self.finite = self._length is not None
+        self._rows: Iterator[Any] | AsyncIterable[Any]
+        if isinstance(rows, str | os.PathLike):
+            self._rows = self._open(Path(rows), encoding, delimiter, wanted)
+        elif hasattr(rows, "iter_rows"):  # Polars
+            self._rows = rows.iter_rows(named=True)
+        elif hasattr(rows, "itertuples"):
+            self._rows = _pandas_rows(rows)
+        elif isinstance(rows, Mapping | bytes) or not isinstance(rows, Iterable | AsyncIterable):
+            kind = type(rows).__name__
+            raise TypeError(f"`rows` is a path, an iterable of rows or a DataFrame, not {kind}.")
+        else:
+            self._rows = iter(rows) if isinstance(rows, Iterable) else rows
+
+    def _open(
+        self, path: Path, encoding: str, delimiter: str | None, wanted: Collection[str]
+    ) -> Iterator[Any] | AsyncIterable[Any]:
+        piped = str(path) == "-"
+        self.name = "standard input" if piped else str(path)
+        self.path = None if piped else path.expanduser()
+        _files.require_text(self.name, suffix := path.suffix.lower())
+        if delimiter is not None and len(delimiter := delimiter.replace("\\t", "\t")) != 1:
+            raise JobError("a delimiter is one character, or \\t.")
+        try:
+            codecs.lookup(encoding)
+            file = open(self.path or 0, encoding=encoding, newline="", closefd=not piped)  # noqa: SIM115
+        except LookupError:
+            raise JobError(f"there is no encoding called {encoding}.") from None
+        except OSError as error:
+            raise JobError(f"{self.name} cannot be read: {error.strerror}.") from None
+        rows = _files.read(file, self.name, suffix, delimiter, wanted)
+        self._length, self.finite = None, file.seekable()
+        if not self.finite:
+            return _from_a_thread(rows, file)
+        self._file, self._size = file, os.fstat(file.fileno()).st_size
+        return rows
+
+    def total(self) -> int | None:
+        """For a file that is still being read, an estimate."""
+        if self.ended:
+            return self.count
+        if self._file is None or not self.count:
+            return self._length
+        return round(self.count * self._size / max(self._file.buffer.tell(), 1))
+
+    async def handfuls(self, limit: int | None = None) -> AsyncGenerator[list[Any]]:
+        """A slow source's rows come as soon as they exist. A `finite` one can be taken up again."""
+        rows = self._rows
+        if isinstance(rows, Iterator):
+            rows = islice(rows, limit)
+            while True:
+                handful, deadline = [], monotonic() + _PATIENCE
+                for row in islice(rows, _HANDFUL):
+                    handful.append(row)
+                    if monotonic() > deadline:
+                        break
+                if not handful:
+                    break
+                self.count += len(handful)
+                yield handful
+        elif limit != 0:
+            batches = core.batch(_HANDFUL, _PATIENCE) | core.buffer(1)
+            async with (batches if limit is None else core.take(limit) | batches).open(rows) as run:
+                async for handful in run:
+                    self.count += len(handful)
+                    yield handful
+        self.ended = limit is None or self.count < limit
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+            self._file = None
+
+
+def _pandas_rows(frame: Any) -> Iterator[dict[str, Any]]:
+    for start in range(0, len(frame), _HANDFUL):
+        part = frame.iloc[start : start + _HANDFUL]
+        for row in part.astype(object).where(part.notna(), None).to_dict("records"):
+            yield {
+                str(name): cell.isoformat() if hasattr(cell, "isoformat") else cell
+                for name, cell in row.items()
+            }
+
+
+async def _from_a_thread(rows: Iterator[Any], file: TextIO) -> AsyncGenerator[Any]:
+    """A pipe may stay silent for ever, so its thread is one that nobody waits for."""
+    loop, arrived = asyncio.get_running_loop(), asyncio.Event()
+    ready: deque[Any] = deque()
+    room, end, left = threading.Semaphore(_HANDFUL), object(), False
+
+    def hand_over(item: Any) -> None:
+        ready.append(item)
+        if not arrived.is_set():
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(arrived.set)
+
+    def read() -> None:
+        with file:
+            try:
+                for row in rows:
+                    hand_over(row)
+                    room.acquire()
+                    if left:
+                        return
+            except Exception as error:
+                hand_over(error)
+            hand_over(end)
+
+    threading.Thread(target=read, name="flowtea-rows", daemon=True).start()
+    try:
+        while True:
+            arrived.clear()
+            if not ready:
+                await arrived.wait()
+            elif (item := ready.popleft()) is end:
+                return
+            elif isinstance(item, Exception):
+                raise item
+            else:
+                room.release()
+                yield item
+    finally:
+        left = True
+        room.release()

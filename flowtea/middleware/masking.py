@@ -1,0 +1,33 @@
+"""Keeping a workflow's secrets out of stored JSON, in a way that can be undone."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from contextvars import ContextVar
+
+import orjson
+
+_MARK = re.compile(rb"\x00([^\x00]*)\x00")  # JSON never has this byte
+
+
+class Mask:
+    def __init__(self, secrets: Mapping[str, str]) -> None:
+        """`secrets` has each text to hide, by a name that is the same in every run."""
+        self._texts = {_in_json(name): _in_json(text) for name, text in secrets.items()}
+        self._marks = {text: b"\0%b\0" % name for name, text in reversed(self._texts.items())}
+        longest_first = sorted(self._marks, key=len, reverse=True)
+        self._pattern = re.compile(b"|".join(map(re.escape, longest_first)))
+
+    def hide(self, data: bytes) -> bytes:
+        return self._pattern.sub(lambda m: self._marks[m[0]], data) if self._marks else data
+
+    def show(self, data: bytes) -> bytes:
+        return _MARK.sub(lambda mark: self._texts.get(mark[1], b"***"), data)
+
+
+def _in_json(text: str) -> bytes:
+    return orjson.dumps(text.encode(errors="replace").decode())[1:-1]
+
+
+current: ContextVar[Mask] = ContextVar("flowtea.mask", default=Mask({}))  # noqa: B039
