@@ -13,7 +13,7 @@ from ._registry import ActionError
 from ._session import current
 
 _PROVIDERS = ("openai", "ollama", "anthropic", "azure", "local")
-_LOCAL_SETTINGS = ("n_ctx", "n_threads", "n_gpu_layers")
+_LOCAL_SETTINGS = ("n_ctx", "n_threads", "n_gpu_layers", "slots")
 _API_SETTINGS = ("api_base", "api_key", "timeout")
 _CHOICE = ("model", "provider", "backend", "model_path", *_LOCAL_SETTINGS, *_API_SETTINGS)
 _MOST_MODELS = 256
@@ -30,6 +30,7 @@ class ModelChoice(TypedDict, total=False):
     n_ctx: int | None
     n_threads: int | None
     n_gpu_layers: int | None
+    slots: int | None
 
 
 class ModelParams(ModelChoice, total=False):

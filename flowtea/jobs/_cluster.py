@@ -4,8 +4,13 @@ from __future__ import annotations
 
 import logging
 import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from ipaddress import ip_address
 from typing import Any
 from unittest.mock import patch
+from urllib.parse import urlsplit
 
 from ._errors import JobError
 
@@ -22,16 +27,31 @@ _LOCAL = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "
 def connect(address: str | None, cores: int | None) -> Any:
     try:
         if address is not None:
-            return ray.init(address, logging_level=logging.ERROR)
-        # Ray has no option for either. Without a dashboard, its API server does nothing but gather
+            with _on_loopback() if _reach(address) else nullcontext():
+                return ray.init(address, logging_level=logging.ERROR)
+        # Ray has no option for this. Without a dashboard, its API server does nothing but gather
         # usage statistics, and asks the clouds' metadata addresses even when those are off.
-        with (
-            patch.dict(os.environ, _LOCAL),
-            patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),  # loopback only
-            patch("ray._private.node.Node.start_api_server"),
-        ):
+        with _on_loopback(), patch("ray._private.node.Node.start_api_server"):
             return ray.init(
                 "local", num_cpus=cores, include_dashboard=False, logging_level=logging.ERROR
             )
     except Exception as error:
-        raise JobError(f"cannot use Ray: {error}") from None
+        raise JobError(f"cannot use Ray{f' at {address}' * bool(address)}: {error}") from None
+
+
+def _reach(address: str) -> bool:
+    """Returns whether it is on loopback. Ray itself tries a wrong address for many minutes."""
+    parts = urlsplit(address if "//" in address else f"//{address}")
+    if parts.port is None:  # "auto"
+        return False
+    with socket.create_connection((parts.hostname, parts.port), 10) as probe:
+        return ip_address(probe.getpeername()[0]).is_loopback
+
+
+@contextmanager
+def _on_loopback() -> Iterator[None]:
+    with (
+        patch.dict(os.environ, _LOCAL),
+        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+    ):
+        yield

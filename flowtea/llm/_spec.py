@@ -33,7 +33,8 @@ def model(spec: str, **settings: Any) -> Model:
 
     Every model takes `middleware`, `max_retries` and `price`, as `Model` describes them, and the
     `Options` of a request as defaults. Models behind HTTP also take `api_base`, `api_key`,
-    `headers`, `timeout` and `client`. Local ones take `n_ctx`, `n_threads` and `n_gpu_layers`.
+    `headers`, `timeout` and `client`. Local ones take `n_ctx`, `n_threads`, `n_gpu_layers`,
+    `slots` and `reuse_prefix`.
     """
     kind, _, name = spec.partition(":")
     if (build := _PROVIDERS.get(kind)) is None or not (name or kind == "local"):

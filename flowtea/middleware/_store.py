@@ -6,7 +6,8 @@ import asyncio
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from math import inf
 from typing import Any, TypeAlias, TypeVar
@@ -24,7 +25,7 @@ State: TypeAlias = dict[str, Any]
 Verdict: TypeAlias = float | Exception
 """Seconds after which a call may go, or why it may not."""
 
-_PREFIX = "flowtea:v1:"  # the stored format's version
+PREFIX = "flowtea:v1:"  # the stored format's version
 _OUTAGE = 10.0
 """Seconds that a call waits for a store that does not answer."""
 _AGAIN = 0.2
@@ -56,24 +57,28 @@ class Store:
 
         It is called again if another process got there first.
         """
-        key = _PREFIX + key
+        key = PREFIX + key
+        with self.client() as client, client.pipeline() as pipe:
+            while True:
+                pipe.watch(key)
+                stored: Any = pipe.get(key)
+                seconds, micros = pipe.time()
+                state = orjson.loads(stored) if stored else {}
+                result, life = change(state, seconds + micros / 1e6)
+                pipe.multi()
+                pipe.set(key, orjson.dumps(state), ex=None if life == inf else int(life) + 1)
+                try:
+                    pipe.execute()
+                except self._redis.WatchError as clash:
+                    if clash.__context__ is not None:  # the connection was lost
+                        raise
+                else:
+                    return result
+
+    @contextmanager
+    def client(self) -> Iterator[Any]:
         try:
-            with self._client.pipeline() as pipe:
-                while True:
-                    pipe.watch(key)  # type: ignore[no-untyped-call]
-                    stored: Any = pipe.get(key)
-                    seconds, micros = pipe.time()
-                    state = orjson.loads(stored) if stored else {}
-                    result, life = change(state, seconds + micros / 1e6)
-                    pipe.multi()
-                    pipe.set(key, orjson.dumps(state), ex=None if life == inf else int(life) + 1)
-                    try:
-                        pipe.execute()
-                    except self._redis.WatchError as clash:
-                        if clash.__context__ is not None:  # the connection was lost
-                            raise
-                    else:
-                        return result
+            yield self._client
         except (self._redis.RedisError, OSError, orjson.JSONDecodeError) as error:
             raise StorageError(f"cannot use Redis at {self._where}: {error}") from None
 

@@ -90,7 +90,8 @@ SECTIONS: dict[str, dict[str, Key]] = {
         "stop": Key("string array", "Text that ends a reply."),
         "timeout": Key(_NUMBER, "In seconds."),
         **dict.fromkeys(
-            ("n_ctx", "n_threads", "n_gpu_layers"), Key(_WHOLE, "For a local model.", least=-1)
+            ("n_ctx", "n_threads", "n_gpu_layers", "slots"),
+            Key(_WHOLE, "For a local model.", least=-1),
         ),
     },
     "limiter": {

@@ -13,7 +13,7 @@ from flowtea import agents, jobs, llm
 from flowtea.jobs._cluster import connect
 from flowtea.testing import ModelServer
 from tests.support.jobs import ASK, DOLLAR_A_TOKEN, job, lines, rows, rows_file
-from tests.support.servers import redis_serving
+from tests.support.servers import free_port, redis_serving
 from tests.support.workflows import flowtea, loaded, written
 
 pytestmark = [
@@ -118,3 +118,10 @@ def test_from_the_command_line(cluster, joins):
         assert "50 done" in flowtea(*job(server, *more)).stderr
         flowtea(*job(server, out="alone.jsonl"))
     assert lines() == lines("alone.jsonl")
+
+
+def test_a_cluster_that_is_not_there_is_named_at_once():
+    written(ASK), rows_file(1)
+    address = f"127.0.0.1:{free_port()}"
+    with ModelServer() as server:
+        assert f"Ray at {address}" in flowtea(*job(server, "--ray", address), status=2).stderr

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import asyncio
 import logging
 import re
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -16,33 +16,41 @@ from ..._errors import ModelError, RequestError
 from ..._prices import Price
 from ..._provider import Provider
 from ..._request import Request
-from ._owner import Job, Settings, owner_of
+from ._job import Job, Settings
+from ._owner import owner_of
 
 logger = logging.getLogger("flowtea")
 
 _FALLBACK = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _FALLBACK_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+_MOST_SLOTS = 256
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+)?", re.ASCII)
 
 
 def local(
-    name: str, n_ctx: int = 4096, n_threads: int | None = None, n_gpu_layers: int = -1
+    name: str,
+    n_ctx: int = 4096,
+    n_threads: int | None = None,
+    n_gpu_layers: int = -1,
+    slots: int = 16,
+    reuse_prefix: bool = True,
 ) -> Provider:
-    if not (find_spec("llama_cpp") and find_spec("huggingface_hub") and find_spec("gguf")):
+    if not all(map(find_spec, ("llama_cpp", "huggingface_hub", "gguf", "llguidance"))):
         raise ImportError(
             'local models need an extra. In a clone of flowtea, run: pip install ".[local]"'
         )
     require_count("n_ctx", n_ctx, least=16)
     require_count("n_gpu_layers", n_gpu_layers, least=-1)
-    if n_threads is not None:
-        require_count("n_threads", n_threads)
-    settings = Settings(_source(name), n_ctx, n_threads, n_gpu_layers)
+    require_count("n_threads", 1 if n_threads is None else n_threads)
+    require_count("slots", slots)
+    if slots > _MOST_SLOTS:
+        raise ValueError(f"llama.cpp has at most {_MOST_SLOTS} slots. Further requests wait.")
+    settings = Settings(_source(name), n_ctx, n_threads, n_gpu_layers, slots, bool(reuse_prefix))
     return _Local(f"local:{name}" if name else "local", settings)
 
 
 def _source(name: str) -> Path | str:
     if not name:
-        logger.warning("No local model was named, so flowtea uses %s, a small one.", _FALLBACK)
         return _FALLBACK
     path = Path(name).expanduser()
     if path.is_file():
@@ -61,37 +69,42 @@ class _Local(Provider):
     def __init__(self, name: str, settings: Settings) -> None:
         self._name = name
         self._settings = settings
-        self.address = str(settings[0])
+        self.address = str(settings.source)
+        self._announced: set[object] = set()
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk]:
-        # The context's size bounds this queue, so a slow reader never holds up the model.
-        results: asyncio.Queue[Any] = asyncio.Queue()
-        job = Job(request, asyncio.get_running_loop(), results.put_nowait)
-        owner_of(self._settings).submit(job)
-        try:
-            while True:
-                result = await results.get()
-                if isinstance(result, ModelError):
-                    result.model = self._name
-                if isinstance(result, Exception):
-                    raise result
+        with self._submitted(Job(request, streams=True), self._settings) as job:
+            while not isinstance(result := await self._next(job), Reply):
                 yield result
-                if isinstance(result, Reply):
-                    return
-        finally:
-            job.cancelled = True
+            yield result
+
+    async def call(self, request: Request) -> Reply:
+        with self._submitted(Job(request, streams=False), self._settings) as job:
+            return await self._next(job)  # type: ignore[no-any-return]
 
     async def embed(self, request: Request) -> EmbeddingBatch:
         if "dimensions" in request.options:
             raise RequestError("a local model cannot shorten its embeddings.", model=self._name)
         source = _FALLBACK_ENCODER if self._name == "local" else self._settings.source
-        results: asyncio.Queue[Any] = asyncio.Queue()
-        job = Job(request, asyncio.get_running_loop(), results.put_nowait)
-        owner_of(self._settings._replace(source=source, embeds=True)).submit(job)
+        settings = self._settings._replace(source=source, embeds=True)
+        with self._submitted(Job(request, streams=False), settings) as job:
+            return await self._next(job)  # type: ignore[no-any-return]
+
+    @contextmanager
+    def _submitted(self, job: Job, settings: Settings) -> Iterator[Job]:
+        if self._name == "local" and settings not in self._announced:
+            self._announced.add(settings)
+            said = "No local model was named, so flowtea uses %s, a small one."
+            logger.warning(said, settings.source)
+        owner_of(settings).submit(job)
         try:
-            result: EmbeddingBatch | Exception = await results.get()
+            yield job
         finally:
             job.cancelled = True
+
+    async def _next(self, job: Job) -> Any:
+        if isinstance(result := await job.results.get(), ModelError):
+            result.model = self._name
         if isinstance(result, Exception):
             raise result
         return result

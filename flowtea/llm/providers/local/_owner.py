@@ -1,123 +1,70 @@
-"""A llama.cpp context must never be shared, so one thread owns each model and takes requests."""
+"""A llama.cpp context must never be shared, so one thread owns each and takes requests."""
 
 from __future__ import annotations
 
-import asyncio
 import atexit
 import os
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import deque
 from pathlib import Path
-from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Protocol
 
-from ..._chunks import Chunk, EmbeddingBatch, Usage
-from ..._request import Request
-
-if TYPE_CHECKING:
-    from ._llama import Encoder, Llama
+from ._job import Job, Settings
 
 
-class Settings(NamedTuple):
-    source: Path | str
-    """A file, or a repository on the hub."""
-    n_ctx: int
-    n_threads: int | None
-    n_gpu_layers: int
-    embeds: bool = False
+class Engine(Protocol):
+    @property
+    def busy(self) -> bool: ...
 
-
-@dataclass(slots=True)
-class Job:
-    request: Request
-    loop: asyncio.AbstractEventLoop
-    receive: Callable[[Chunk | EmbeddingBatch | Exception], None]
-    cancelled: bool = False
-
-    def deliver(self, result: Chunk | EmbeddingBatch | Exception) -> None:
-        try:
-            self.loop.call_soon_threadsafe(self.receive, result)
-        except RuntimeError:  # the loop has closed
-            self.cancelled = True
+    def step(self, waiting: deque[Job]) -> None:
+        """Take on what there is room for, and decode once. Failures go to their jobs."""
 
 
 class Owner:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._jobs: SimpleQueue[Job] = SimpleQueue()
-        self._llama: Llama | Encoder | None = None
+        self._waiting: deque[Job] = deque()
+        self._called = threading.Event()
         self._in_native_code = threading.Lock()
-        self._exiting = False
+        self._allowed = threading.Event()
+        self._allowed.set()
         # A daemon, so that neither an idle model nor a download keeps the process alive.
         threading.Thread(target=self._serve, name="flowtea-local", daemon=True).start()
 
     def submit(self, job: Job) -> None:
-        self._jobs.put(job)
+        self._waiting.append(job)
+        self._called.set()
 
     def stop(self) -> None:
         """Exiting in the middle of a step would free llama.cpp's globals under it."""
-        self._exiting = True
+        self._allowed.clear()  # or the thread might win the lock again and again
         self._in_native_code.acquire()
 
     def _serve(self) -> None:
-        while True:
-            job = self._jobs.get()
-            if job.cancelled:
+        engine = None
+        while self._allowed.wait():
+            self._called.clear()
+            if not (self._waiting or (engine and engine.busy)):
+                self._called.wait()
                 continue
             try:
-                self._llama = self._llama or self._load()
-            except Exception as error:
-                self._refuse_waiting(job, error)
-                continue
-            try:
-                (self._embed if self._settings.embeds else self._generate)(self._llama, job)  # type: ignore[arg-type]
-            except Exception as error:
-                job.deliver(error)
+                engine = engine or self._load()
+            except Exception as error:  # all who waited share it, and a later request tries afresh
+                for _ in range(len(self._waiting)):
+                    self._waiting.popleft().deliver(error)
+            else:
+                with self._in_native_code:
+                    engine.step(self._waiting)
 
-    def _load(self) -> Llama | Encoder:
+    def _load(self) -> Engine:
+        from ._batcher import Batcher
+        from ._encoder import Encoder
         from ._hub import fetch
-        from ._llama import Encoder, Llama
 
-        source, n_ctx, n_threads, n_gpu_layers, embeds = self._settings
+        source = self._settings.source
         path = source if isinstance(source, Path) else fetch(source)
         with self._in_native_code:
-            return (Encoder if embeds else Llama)(path, n_ctx, n_threads, n_gpu_layers)
-
-    def _refuse_waiting(self, job: Job, error: Exception) -> None:
-        """All who waited for this attempt share its failure. A later request tries afresh."""
-        waiting = [job]
-        try:
-            while True:
-                waiting.append(self._jobs.get_nowait())
-        except Empty:
-            for job in waiting:
-                job.deliver(error)
-
-    def _embed(self, encoder: Encoder, job: Job) -> None:
-        vectors, tokens = [], 0
-        with self._in_native_code:
-            for text in job.request.texts:
-                if job.cancelled or self._exiting:
-                    return
-                vector, count = encoder.embed(text)
-                vectors.append(vector)
-                tokens += count
-        job.deliver(EmbeddingBatch(vectors, Usage(tokens)))
-
-    def _generate(self, llama: Llama, job: Job) -> None:
-        from ._generate import generate
-
-        with self._in_native_code:
-            steps = generate(llama, job.request)
-            try:
-                for chunk in steps:
-                    if job.cancelled or self._exiting:
-                        return
-                    if chunk is not None:
-                        job.deliver(chunk)
-            finally:
-                steps.close()
+            return (Encoder if self._settings.embeds else Batcher)(path, self._settings)
 
 
 _owners: dict[Settings, Owner] = {}
