@@ -82,3 +82,21 @@ def test_workflow_critique():
         state = final_state("critique", {"product": "tea"}, OLLAMA_API_BASE=server.url)
     assert (state["slogan"], state["drafts"]) == ("Tea!", 2)
     assert "A critic said: Shorter" in server.requests[2].messages[0].text
+
+
+def test_ask_documents(folder):
+    facts = {"wifi": "The wifi password is marmalade.", "lunch": "Lunch is at noon.", "x": "Hi."}
+    for name, text in facts.items():
+        (folder / f"{name}.txt").write_text(text)
+    done = python(EXAMPLES / "ask_documents.py", ".", "What is the wifi password?")
+    assert ("marmalade" in done.stdout, "Sources: wifi.txt" in done.stdout) == (True, True)
+
+
+def test_skilled_agent():
+    load = llm.ToolCall("1", "load_skill", {"name": "brew-tea"})
+    read = llm.ToolCall("2", "load_resource", {"name": "brew-tea", "id": "references/times.md"})
+    with ModelServer([load, read, "3 minutes"]) as server:
+        asked = EXAMPLES / "skilled_agent.py", "ollama:m", "Oolong?"
+        done = python(*asked, OLLAMA_API_BASE=server.url)
+    assert "- brew-tea: How to brew" in server.requests[0].messages[0].text
+    assert "| oolong | 90" in done.stdout

@@ -13,7 +13,9 @@ PACKAGES = [
     "flowtea.workflow",
     "flowtea.llm",
     "flowtea.net",
+    "flowtea.stores",
     "flowtea.testing",
+    "flowtea.web",
 ]
 
 

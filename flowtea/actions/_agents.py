@@ -34,7 +34,9 @@ async def tool_loop(
     """
     model, options = prepare(params)
     more: Any = {"tool_choice": tool_choice, "max_tool_rounds": max_tool_rounds, **options}
-    run = await llm.tools(model, _tools(tools, auto_execute), **more).call(prompt_of(params))
+    run = await llm.tools(model, compiled_tools(tools, auto_execute), **more).call(
+        prompt_of(params)
+    )
     return {
         "content": run.content,
         "tool_calls": [
@@ -66,7 +68,7 @@ async def react(
     model, options = prepare({**params, "system": system_prompt})
     more: Any = options
     result = await agents.ReAct(
-        model, _tools(tools or [], True), max_iterations, protocol, **more
+        model, compiled_tools(tools or [], True), max_iterations, protocol, **more
     ).run(input)
     return {
         "output": result.output,
@@ -77,7 +79,7 @@ async def react(
     }
 
 
-def _tools(definitions: list[Any], execute: bool) -> list[llm.Tool]:
+def compiled_tools(definitions: list[Any], execute: bool) -> list[llm.Tool]:
     session = current.get()
     return _compiled(session.shared, session.allowed, orjson.dumps(definitions), execute)
 

@@ -12,7 +12,7 @@ from ..middleware._line import clock
 from ._registry import action, get
 from ._session import current
 
-_ASK_MODELS = ("llm.", "agent.", "memory.embed")
+_ASK_MODELS = ("llm.", "agent.", "plan.", "reason.", "memory.embed")
 
 
 @action("ratelimit.wrap", "actions.ratelimit_wrap")

@@ -24,13 +24,20 @@ _BUILT_IN = {
     "csv": ("_data",),
     "data": ("_data",),
     "file": ("_files",),
+    "graph": ("_graph",),
     "http": ("_http",),
     "json": ("_data",),
     "llm": ("_llm", "_agents"),
+    "ltm": ("_stores",),
     "memory": ("_memory", "_llm"),
+    "plan": ("_reasoning",),
     "quota": ("_limits",),
     "ratelimit": ("_limits",),
+    "reason": ("_reasoning",),
+    "retrieval": ("_stores",),
+    "skill": ("_skills",),
     "tools": ("_tools",),
+    "web": ("_web",),
 }
 
 

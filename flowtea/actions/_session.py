@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..middleware import Quota, RateLimit, ambient
 
 if TYPE_CHECKING:
     from ..llm import Model
     from ._registry import Action
+
+T = TypeVar("T")
 
 
 class Shared:
@@ -31,7 +33,7 @@ class Shared:
         self.overrides = overrides or {}
         self.actions: dict[str, Action] = {}
         self.built: dict[Any, Any] = {}
-        """Models and limiters, made once."""
+        """Models, limiters and stores, made once."""
         if actions:
             from ._registry import Action, _built_in
 
@@ -51,6 +53,11 @@ class Shared:
             store=self._store if limits else None,
             name=self.scope,
         )
+
+    def once(self, key: object, make: Callable[[], T]) -> T:
+        if key not in self.built:
+            self.built[key] = make()
+        return self.built[key]  # type: ignore[no-any-return]
 
     def limiter(
         self,

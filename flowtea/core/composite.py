@@ -20,8 +20,15 @@ B = TypeVar("B")
 
 
 class Composite(Node[A, B]):
-    def __init__(self, name: str, inner: Node[A, B], yields: object = None) -> None:
-        """`yields` is for when the inner node's annotations say less than is known."""
+    def __init__(
+        self,
+        name: str,
+        inner: Node[A, B],
+        yields: object = None,
+        drawn_as: Node[Any, Any] | None = None,
+    ) -> None:
+        """`yields` and `drawn_as` are for when the inner node shows less than is known."""
+        self._drawn = drawn_as or inner
         self._yields = yields
         self._name = name
         self._inner = inner
@@ -38,7 +45,7 @@ class Composite(Node[A, B]):
         return self._inner._whole_stream_part()
 
     def _draw(self, diagram: Diagram, wire: Wire) -> Wire:
-        return self._inner._draw(diagram, wire)._replace(edge=self._connect(wire.edge))
+        return self._drawn._draw(diagram, wire)._replace(edge=self._connect(wire.edge))
 
 
 Attempt: TypeAlias = Callable[[Any], Awaitable[Outcome[Any, Any]]]

@@ -91,10 +91,13 @@ class Extractor:
             f"Reply with only the data, as JSON: {{{outline or '...'}}}"
         )
 
-    async def ask(self, prompt: Prompt) -> Any:
+    async def ask(self, prompt: Prompt, replies: list[Reply] | None = None) -> Any:
+        """Each reply is added to `replies`."""
         messages = self._instructed(to_messages(prompt))
         for attempt in range(1, self._max_repairs + 2):
             reply = await self._send(messages)
+            if replies is not None:
+                replies.append(reply)
             try:
                 return self._read(reply.content)
             except Mismatch as mismatch:

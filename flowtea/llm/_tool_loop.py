@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, cast
 
 from .. import core
@@ -28,6 +30,12 @@ class Conversation:
     results: list[ToolResult] = field(default_factory=list)
     usage: Usage = field(default=Usage())
     rounds: int = 0
+    notes: dict[Any, Any] = field(default_factory=dict)
+    """For its tools' own use."""
+
+
+conversation: ContextVar[Conversation | None] = ContextVar("flowtea.conversation", default=None)
+"""While a tool runs."""
 
 
 def loop(agent: Agent, max_tool_rounds: int, concurrency: int) -> core.Node[Prompt, Chunk]:
@@ -88,11 +96,14 @@ class Agent:
     async def run_tools(self, talk: Conversation) -> AsyncIterator[Chunk | Conversation]:
         asked = talk.reply.tool_calls
         if len(asked) == 1:
-            done = {0: await self.runner.run(asked[0])}
+            done = {0: await self._run(talk, asked[0])}
             if self.streams:
                 yield done[0][1]
         else:
-            done, each = {}, core.tagged(core.map(self.runner.run, name="tool"), _CALLS_AT_ONCE)
+            done, each = (
+                {},
+                core.tagged(core.map(partial(self._run, talk), name="tool"), _CALLS_AT_ONCE),
+            )
             async with each.open(asked) as run:
                 async for position, _, pair in run:
                     done[position] = pair
@@ -105,6 +116,13 @@ class Agent:
         talk.results += results
         talk.rounds += 1
         yield talk
+
+    async def _run(self, talk: Conversation, call: ToolCall) -> tuple[ToolCall, ToolResult]:
+        token = conversation.set(talk)
+        try:
+            return await self.runner.run(call)
+        finally:
+            conversation.reset(token)
 
 
 def _finished(talk: Conversation, why: str) -> ToolRun:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from contextvars import ContextVar
+from typing import Any
 
 import orjson
 
@@ -31,3 +32,10 @@ def _in_json(text: str) -> bytes:
 
 
 current: ContextVar[Mask] = ContextVar("flowtea.mask", default=Mask({}))  # noqa: B039
+
+
+def without_secrets(value: Any) -> Any:
+    """JSON data, for a store that other programs read. Each secret becomes `***`."""
+    if not (mask := current.get())._marks:
+        return value
+    return orjson.loads(_MARK.sub(b"***", mask.hide(orjson.dumps(value))))

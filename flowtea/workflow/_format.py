@@ -78,6 +78,10 @@ SECTIONS: dict[str, dict[str, Key]] = {
         "rate_limiters": Key("object", "Limiters by name, with `rpm`, `rps`, `tpm`, `burst`."),
         "quota": Key("object", "A budget for all model requests.", "quota"),
         "files": Key("object", "For file actions.", "files"),
+        "ltm": Key("object", "Long-term memory.", "ltm"),
+        "retrieval": Key("object", "The index of documents.", "retrieval"),
+        "graph": Key("object", "The knowledge graph.", "graph"),
+        "skills": Key("array boolean", "Folders of skills, or true for `.agents/skills`."),
         "store": Key(_TEXT, "A Redis address, where the limiters and the quota are shared."),
         "max_iterations": Key(_WHOLE, "The most steps in a run; 1,000 by default.", least=1),
     },
@@ -105,6 +109,13 @@ SECTIONS: dict[str, dict[str, Key]] = {
         "scope": Key(_TEXT, "Its name."),
     },
     "files": {"root": Key(_TEXT, "The folder that file actions cannot leave.")},
+    "ltm": {"path": Key(_TEXT, "A SQLite file or a Redis address; `.flowtea/ltm.db` by default.")},
+    "retrieval": {
+        "path": Key(_TEXT, "A SQLite file; in memory by default."),
+        "model": Key(_TEXT, "An embedding model, such as `local` or `ollama:nomic-embed-text`."),
+        **dict.fromkeys(("api_base", "api_key"), Key(_TEXT, "Its server.")),
+    },
+    "graph": {"path": Key(_TEXT, "A file; in memory by default.")},
 }
 _KINDS = {
     "string": ((str,), "text"),
@@ -114,7 +125,7 @@ _KINDS = {
     "array": ((Seq,), "a list"),
     "object": ((Map,), "a mapping"),
 }
-_TEMPLATED = ("llm", "limiter", "quota", "files")
+_TEMPLATED = ("llm", "limiter", "quota", "files", "ltm", "retrieval", "graph")
 
 
 def check(value: Any, section: str, line: int, report: Report) -> Map:

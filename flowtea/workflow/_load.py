@@ -29,6 +29,7 @@ from ._wiring import Wiring
 from ._yaml import Map
 
 if TYPE_CHECKING:
+    from ..agents import Skills
     from ..llm import Model
 
 _BRANCHING = {"goto", "fallback", "body", "steps"}
@@ -60,12 +61,13 @@ def load(
     allow_python: bool = False,
     concurrency: int = 1,
     store: str | None = None,
+    skills: Skills | None = None,
 ) -> Workflow:
     """Check a workflow file and compile it. Raises `WorkflowError` with all its problems.
 
     `models` is one model for every model action, or models by the name that the file uses.
     `actions` adds or replaces actions. `overrides` win over each model action's own parameters.
-    `store` replaces `settings.store`.
+    `store` and `skills` replace those of `settings`.
     """
     require_count("concurrency", concurrency)
     try:
@@ -75,7 +77,7 @@ def load(
         raise WorkflowError(f"{os.fspath(path)}: cannot be read: {error.strerror}.") from None
     given = {"models": models, "actions": actions, "overrides": overrides, "store": store}
     more = {"secrets": secrets, "allow_python": allow_python, "concurrency": concurrency}
-    workflow = _compile(os.fspath(path), data, given | more)
+    workflow = _compile(os.fspath(path), data, given | more | {"skills": skills})
     for warning in workflow.warnings:
         logger.warning("%s", warning)
     return workflow
@@ -96,7 +98,7 @@ def _compile(path: str, data: bytes, given: dict[str, Any]) -> Workflow:
     try:
         # With no secrets given, the file can still be checked and drawn.
         values = render(names if secrets is not None else names | {"secrets": _Absent()})
-        values = values | {"store": given["store"] or values.get("store") or None}
+        values = values | {k: given[k] or values.get(k) or None for k in ("store", "skills")}
         shared = Shared(values, given["models"], actions, given["overrides"], file.get("name"))
     except (RenderError, ValueError, TypeError, ImportError) as error:
         report.error(getattr(error, "line", settings.line), redactor.clean(str(error)))

@@ -107,6 +107,9 @@ def _checked(name: str, params: Any, line: int, c: Compiler) -> actions.Action |
             "flowtea runs no shell commands as models. Use a server or a local model.",
         )
         return action
+    if name == "graph.query" and is_template(params.get("cypher")):
+        advice = "Write $name in it, and give the value in `params`."
+        c.report.error(params.line_of("cypher"), f"`cypher` cannot be a template. {advice}")
     unsettled = [key for key, value in params.items() if is_template(value)]
     for key, problem in action._problems(plain(params), unsettled):
         c.report.error(params.lines.get(key, line), problem)

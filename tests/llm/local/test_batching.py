@@ -77,7 +77,10 @@ async def test_each_request_has_its_own_sampler_and_stop_strings():
         model.call(QUESTIONS[0], max_tokens=5),
     )
     assert alone.content[:8] == again.content[:8] != other.content[:8]
-    assert (stopped.content, counted.content) == ("The capital city of", "The capital city of France")
+    assert (stopped.content, counted.content) == (
+        "The capital city of",
+        "The capital city of France",
+    )
 
 
 async def test_a_thousand_random_cancellations_leak_no_slot():

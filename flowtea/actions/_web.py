@@ -1,0 +1,35 @@
+"""Web pages."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+from .. import web
+from ..web._crawl import crawler
+from ..web._robots import Manners
+from ._registry import action
+from ._session import current
+
+
+@action("web.scrape", main="content")
+async def scrape(url: str, timeout: float = 30) -> dict[str, Any]:
+    """Get a page. Returns its main text as Markdown in `content`, `title`, `links` and `url`."""
+    page = await web.scrape(url, timeout)
+    return {"content": page.content, "title": page.title, "links": page.links, "url": page.url}
+
+
+@action("web.crawl", main="pages")
+async def crawl(
+    url: str, max_depth: int = 2, limit: int = 10, rps: float = 2, timeout: float = 30
+) -> dict[str, Any]:
+    """Get a site's pages, as robots.txt allows. Returns `pages`, each as of `web.scrape`.
+
+    A page that could not be read has an `error`.
+
+    Args:
+        rps: Requests a second to one host, over all runs.
+    """
+    manners = current.get().shared.once(("web", rps, timeout), lambda: Manners(rps, timeout))
+    pages = await crawler(manners, max_depth, limit, timeout).collect([url])
+    return {"pages": [asdict(page) for page in pages]}

@@ -1,0 +1,1 @@
+"""Reasoning strategies, a module each. `flowtea.agents` exports them."""

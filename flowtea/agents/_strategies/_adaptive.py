@@ -1,0 +1,144 @@
+"""The strategies by name, and the one that chooses among the others."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Unpack
+
+from ... import core, llm
+from ...core.checks import nearest
+from ...core.composite import Composite
+from ...llm._nodes import check_model
+from ...llm._tools import ToolLike, toolbox
+from .._asking import TEXT, Asker, record, sections
+from .._react import AgentResult, ReAct
+from ._chain import algorithm_of_thoughts, chain_of_draft, chain_of_thought
+from ._conclusion import Conclusion
+from ._graph import graph_of_thoughts
+from ._refinement import recursive_refinement
+from ._tree import tree_of_thoughts
+
+_SUITS = {
+    "react": "it needs one of the tools",
+    "cot": "it takes several steps in a clear order",
+    "cod": "it is short and easy",
+    "aot": "it is a small puzzle, solved by trying options",
+    "tot": "it is a hard puzzle or plan, with dead ends",
+    "got": "it has several sides that must be combined",
+    "trm": "it is a text or a design that gains from revision",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    problem: str
+    strategy: str
+    reason: str
+    ask: Asker
+
+
+def adaptive(
+    model: llm.Model,
+    *,
+    strategies: Sequence[str] = tuple(_SUITS),
+    concurrency: int = 1,
+    **options: Unpack[llm.Options],
+) -> core.Node[str, Conclusion]:
+    """Let the model pick one of `strategies` for each problem. `react` needs `tools`."""
+    tools = toolbox(options.pop("tools", None) or ())
+    check_model(model, options)
+    names = [name for name in dict.fromkeys(strategies) if tools or name != "react"]
+    if not names or set(names) - set(_SUITS):
+        raise ValueError(f"`strategies` is a list of some of {', '.join(_SUITS)}.")
+
+    async def choose(problem: str) -> Choice:
+        ask = Asker(model, options)
+        prompt = sections(
+            "Do not solve the problem. Choose the simplest strategy that suits it, and say why.",
+            problem=problem,
+            tools=[f"{tool.name}: {tool.description}" for tool in tools],
+            strategies=[f"{name}, if {_SUITS[name]}" for name in names],
+        )
+        usual = {"strategy": names[0], "reason": "the model's choice could not be read."}
+        found = await ask.data_or(usual, prompt, record(strategy={"enum": names}, reason=TEXT))
+        return Choice(problem, found["strategy"], found["reason"], ask)
+
+    def problem(choice: Choice) -> str:
+        return choice.problem
+
+    def chosen(choice: Choice) -> str:
+        return choice.strategy
+
+    def report(pair: tuple[Choice, Conclusion]) -> Conclusion:
+        choice, found = pair
+        why = {**found.diagnostics, "chosen": choice.strategy, "reason": choice.reason}
+        why["requests"] += choice.ask.requests
+        why["unreadable"] += choice.ask.unreadable
+        usage = choice.ask.usage + found.usage
+        return replace(found, strategy="adaptive", diagnostics=why, usage=usage)
+
+    g = core.Graph(str, name="adaptive")
+    choices, copies = g.input.map(choose).tee()
+    given: dict[str, Any] = {"react": {"tools": tools}}
+    solved = [
+        port.map(problem) | strategy(name, model, **given.get(name, {}), **options)
+        for name, port in choices.route(chosen, names).items()
+    ]
+    return core.each(g.output(g.zip(copies, g.merge(*solved)).map(report)), concurrency)
+
+
+def _react(
+    model: llm.Model,
+    *,
+    tools: Iterable[ToolLike] = (),
+    max_iterations: int = 10,
+    protocol: Literal["text", "native"] = "text",
+    concurrency: int = 1,
+    **options: Any,
+) -> core.Node[str, Conclusion]:
+    agent = ReAct(model, tools, max_iterations, protocol, **options)
+
+    def conclude(outcome: core.Outcome[Any, AgentResult], tally: llm.Tally) -> Conclusion:
+        found: dict[str, Any] = {"requests": tally.requests, "unreadable": int(not outcome.ok)}
+        if isinstance(error := outcome.error, llm.OutputError):
+            found |= {"stop_reason": "unreadable", "reply": error.reply.content}
+            return Conclusion("react", "failure", "", found, tally.usage, error.reply.model)
+        if error:
+            raise error
+        [run] = outcome.outputs
+        finished = run.stop_reason == "final"
+        status = "failure" if not run.output else "success" if finished else "incomplete"
+        found |= {key: getattr(run, key) for key in ("stop_reason", "iterations", "scratchpad")}
+        return Conclusion("react", status, run.output, found, run.usage, run.model)
+
+    async def react(problem: str) -> Conclusion:
+        with llm.Tally() as tally:
+            return conclude(await core.attempt(agent).call(problem), tally)
+
+    return Composite("react", core.map(react, concurrency), drawn_as=agent)
+
+
+_STRATEGIES: dict[str, Callable[..., core.Node[str, Conclusion]]] = {
+    "cot": chain_of_thought,
+    "cod": chain_of_draft,
+    "react": _react,
+    "aot": algorithm_of_thoughts,
+    "tot": tree_of_thoughts,
+    "got": graph_of_thoughts,
+    "trm": recursive_refinement,
+    "adaptive": adaptive,
+}
+
+
+def strategy(name: str, model: llm.Model, **options: Any) -> core.Node[str, Conclusion]:
+    """The strategy with this short name, such as `tot`."""
+    if (build := _STRATEGIES.get(name)) is None:
+        raise ValueError(f"the strategies are {', '.join(_STRATEGIES)}; not {name!r}.")
+    own = [p.name for p in inspect.signature(build).parameters.values() if p.kind == p.KEYWORD_ONLY]
+    shared = llm.Options.__annotations__.keys() - ({"tools"} if name != "adaptive" else set())
+    for option in options.keys() - {*own, *shared}:
+        hint = nearest(option, [*own, *shared]) or f" Its own are: {', '.join(own)}."
+        raise TypeError(f"the strategy {name} has no option `{option}`.{hint}")
+    return build(model, **options)

@@ -1,0 +1,54 @@
+"""What every strategy gives, and what they do alike."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from ... import llm
+from ...core.checks import require_number
+from ...middleware.codec import stored_as
+from .._asking import Asker
+
+# In quotes, it is the model repeating its instructions.
+_MARK = re.compile(r'(?<!")(?:conclusion|answer)[*_ ]{0,4}:[*_]{0,2}', re.IGNORECASE)
+
+
+@stored_as("agents.Conclusion")
+@dataclass(frozen=True, slots=True)
+class Conclusion:
+    strategy: str
+    status: str
+    """`success`; `incomplete` for the best that was found before a limit; `failure` for nothing."""
+    output: str
+    diagnostics: dict[str, Any]
+    usage: llm.Usage
+    model: str
+
+
+def concluded(strategy: str, ask: Asker, output: str, met: bool, **found: Any) -> Conclusion:
+    status = "failure" if not output else "success" if met else "incomplete"
+    diagnostics = {**found, "requests": ask.requests, "unreadable": ask.unreadable}
+    return Conclusion(strategy, status, output, diagnostics, ask.usage, ask.model_name)
+
+
+def marked_answer(reply: llm.Reply) -> str:
+    """What follows the last mark. One that was cut off is no answer."""
+    _, *after = _MARK.split(reply.content)
+    return after[-1].strip().strip("*").strip() if after and reply.finish_reason != "length" else ""
+
+
+def tally(answers: Iterable[str]) -> dict[str, int]:
+    """The votes for each answer, whatever its case and spacing. A tie goes to the first."""
+    spellings: dict[str, str] = {}
+    alike = (spellings.setdefault(" ".join(a.casefold().split()).rstrip("."), a) for a in answers)
+    return dict(Counter(filter(None, alike)).most_common())
+
+
+def require_score(name: str, value: float) -> None:
+    require_number(name, -1 if value is None else value, zero=True)
+    if value > 1:
+        raise ValueError(f"`{name}` is a score from 0 to 1, not {value!r}.")

@@ -1,0 +1,71 @@
+"""Documents, and cutting them into chunks."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import Any
+
+from .. import core
+from ..core.checks import require_count
+from ..middleware.codec import stored_as
+
+_BREAKS = [re.compile(p) for p in (r"\n\s*\n", r"\n", r"[.!?]\s|[。！？]", r"\s")]
+"""The best first."""
+
+
+@stored_as("stores.Document")
+@dataclass(frozen=True, slots=True)
+class Document:
+    """Without an `id`, it gets a hash of its text. `score` is set on one that was recalled."""
+
+    text: str
+    id: str = ""
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    score: float | None = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.text, str) and isinstance(self.id, str)):
+            raise TypeError("a document's text and id are strings.")
+        if not self.id:
+            digest = sha256(self.text.encode(errors="replace")).hexdigest()
+            object.__setattr__(self, "id", digest[:24])
+
+
+def as_document(item: str | Document) -> Document:
+    return item if isinstance(item, Document) else Document(item)
+
+
+def split(size: int = 1000, overlap: int | None = None) -> core.Node[str | Document, Document]:
+    """Chunks of at most `size` characters, cut at a paragraph, a line, a sentence or a word.
+
+    Each repeats up to `overlap` characters of the last, a tenth of `size` by default. Its id is
+    `ID#N`, and its metadata is the document's, with `source` and `start` added.
+    """
+    require_count("size", size, least=2)
+    require_count("overlap", again := size // 10 if overlap is None else overlap, least=0)
+    if 2 * again > size:
+        raise ValueError("`overlap` can be at most half of `size`.")
+
+    def split(item: str | Document) -> Iterator[Document]:
+        whole = as_document(item)
+        for number, (start, text) in enumerate(_chunks(whole.text, size, again)):
+            metadata = {"source": whole.id, **whole.metadata, "start": start}
+            yield Document(text, f"{whole.id}#{number}", metadata)
+
+    return core.flat_map(split)
+
+
+def _chunks(text: str, size: int, overlap: int) -> Iterator[tuple[int, str]]:
+    start = end = 0
+    while end < len(text):
+        end = start + size
+        if end < len(text):
+            found = ([*pattern.finditer(text, end - size // 3, end)] for pattern in _BREAKS)
+            end = next((breaks[-1].end() for breaks in found if breaks), end)
+        if chunk := text[start:end].lstrip():
+            yield min(end, len(text)) - len(chunk), chunk.rstrip()
+        firsts = (pattern.search(text, end - overlap, end - 2) for pattern in _BREAKS)
+        start = next((first.end() for first in firsts if first), end - overlap)

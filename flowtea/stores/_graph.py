@@ -1,0 +1,120 @@
+"""Entities and their relations. The file is a stored format."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from ..core.checks import require_count
+from ..middleware import processes
+from ..middleware.codec import stored_as
+from ._cypher import Cypher, Execute
+from ._memory import to_json
+
+_SCHEMA = [
+    [
+        "CREATE NODE TABLE Entity (id STRING PRIMARY KEY, type STRING, properties STRING)",
+        "CREATE REL TABLE Relation (FROM Entity TO Entity, type STRING, properties STRING)",
+    ]
+]
+_MORE_THAN_READING = re.compile(
+    r"(?<![a-z_$])(alter|attach|begin|call|checkpoint|comment|copy|create|delete|detach|drop|export"
+    r"|import|install|load|merge|set|uninstall|update|use)\b",
+    re.IGNORECASE,
+)
+
+
+@stored_as("stores.Entity")
+@dataclass(frozen=True, slots=True)
+class Entity:
+    id: str
+    type: str
+    properties: dict[str, Any]
+
+
+@stored_as("stores.Relation")
+@dataclass(frozen=True, slots=True)
+class Relation:
+    source: str
+    target: str
+    type: str
+    properties: dict[str, Any]
+
+
+class KnowledgeGraph(processes.Portable):
+    """In a file or, with no `path`, in memory. Every value goes to the database as a parameter."""
+
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        self._db = Cypher(None if path is None else Path(path).expanduser().absolute(), _SCHEMA)
+
+    async def store_entity(
+        self, id: str, type: str = "", properties: Mapping[str, Any] | None = None
+    ) -> None:
+        """Add an entity, or replace its type and properties."""
+        statement = "MERGE (e:Entity {id: $id}) SET e.type = $type, e.properties = $data"
+        data = to_json(dict(properties or {}), "properties")
+        await self._db.run(lambda run: run(statement, id=id, type=type, data=data))
+
+    async def store_relation(
+        self, source: str, target: str, type: str, properties: Mapping[str, Any] | None = None
+    ) -> None:
+        """Add a relation, or replace its properties. An entity that is missing is added."""
+        statement = (
+            "MERGE (a:Entity {id: $source}) MERGE (b:Entity {id: $target}) "
+            "MERGE (a)-[r:Relation {type: $type}]->(b) SET r.properties = $data"
+        )
+        data = to_json(dict(properties or {}), "properties")
+        await self._db.run(
+            lambda run: run(statement, source=source, target=target, type=type, data=data)
+        )
+
+    async def query(
+        self, cypher: str, params: Mapping[str, Any] | None = None, *, read_only: bool = False
+    ) -> list[dict[str, Any]]:
+        """Run Cypher, which can also read and write files unless it is `read_only`."""
+        if read_only and (word := _MORE_THAN_READING.search(cypher)):
+            raise ValueError(
+                f"this query may only read the graph, and has `{word[0]}`. Pass values as $params."
+            )
+        return await self._db.run(lambda run: run(cypher, **params or {}))  # type: ignore[no-any-return]
+
+    async def context(
+        self, id: str, hops: int = 2, limit: int = 1000
+    ) -> tuple[list[Entity], list[Relation]]:
+        """What is within `hops` of an entity in either direction, up to `limit` relations."""
+        require_count("hops", hops, least=0)
+        require_count("limit", limit)
+
+        def walk(run: Execute) -> tuple[list[Entity], list[Relation]]:
+            # A hop at a time, because the paths of a dense graph are too many to list.
+            reached, edge, relations = {id: None}, [id], dict[Any, Relation]()
+            for _ in range(hops):
+                for row in run(_AROUND, ids=edge, limit=2 * limit) if edge else ():
+                    *key, data = row.values()
+                    if len(relations) < limit:
+                        relations[tuple(key)] = Relation(key[0], key[1], key[2], _loaded(data))
+                ends = (end for key in relations for end in key[:2] if end not in reached)
+                reached |= dict.fromkeys(edge := list(dict.fromkeys(ends)))
+            rows = {row["e.id"]: row for row in run(_ENTITIES, ids=list(reached))}
+            found = (rows[each].values() for each in reached if each in rows)
+            entities = [Entity(own, kind or "", _loaded(data)) for own, kind, data in found]
+            return entities, list(relations.values())
+
+        return await self._db.run(walk)  # type: ignore[no-any-return]
+
+
+_AROUND = (
+    "MATCH (a:Entity)-[r:Relation]->(b:Entity) WHERE a.id IN $ids OR b.id IN $ids "
+    "RETURN a.id, b.id, r.type, r.properties ORDER BY a.id, b.id, r.type LIMIT $limit"
+)
+_ENTITIES = "MATCH (e:Entity) WHERE e.id IN $ids RETURN e.id, e.type, e.properties"
+
+
+def _loaded(data: str | None) -> dict[str, Any]:
+    return orjson.loads(data or "{}")  # type: ignore[no-any-return]

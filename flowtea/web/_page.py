@@ -1,0 +1,84 @@
+"""Getting a page, and finding its text and links."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from urllib.parse import urljoin
+
+import httpx
+
+from ..core.checks import require_seconds
+from ..middleware import ambient
+from ..middleware._base import stack
+from ..middleware.codec import stored_as
+from ..net._fetch import FetchError, described, fetch, whole_url
+
+AGENT = "flowtea"
+_HEADERS = {"user-agent": AGENT, "accept": "text/html,text/*", "accept-encoding": "identity"}
+_MOST_BYTES = 8 * 1024 * 1024
+
+Gate = Callable[[httpx.URL], Awaitable[object]]
+
+
+@stored_as("web.Page")
+@dataclass(frozen=True, slots=True)
+class Page:
+    url: str
+    """After any redirects."""
+    content: str = ""
+    title: str = ""
+    links: list[str] = field(default_factory=list)
+    error: str | None = None
+    """In a crawl, why the page could not be read."""
+
+
+def require_extra() -> None:
+    if not (find_spec("trafilatura") and find_spec("protego")):
+        raise ImportError('pages need an extra. In a clone of flowtea, run: pip install ".[web]"')
+
+
+async def scrape(url: str, timeout: float = 30) -> Page:
+    """A page's main text as Markdown. Its scripts are not run."""
+    require_extra()
+    require_seconds("timeout", timeout)
+    return await read(whole_url(url), timeout, None)
+
+
+async def get(url: httpx.URL, timeout: float, gate: Gate | None) -> httpx.Response:
+    return await fetch(httpx.Request("GET", url, headers=_HEADERS), timeout, _MOST_BYTES, gate)
+
+
+async def read(url: httpx.URL, timeout: float, gate: Gate | None) -> Page:
+    async def read(key: object) -> Page:
+        response = await get(url, timeout, gate)
+        where, kind = str(response.url), response.headers.get("content-type", "text/html").lower()
+        if not response.is_success:
+            problem = f"{described(response.request)} got HTTP {response.status_code}."
+            raise httpx.HTTPStatusError(problem, request=response.request, response=response)
+        if "html" in kind:
+            # Without a charset in the header, the page's own bytes say what it is.
+            markup = response.text if response.charset_encoding else response.content
+            return await asyncio.to_thread(_parsed, markup, where)
+        if kind.startswith("text/"):
+            return Page(where, response.text)
+        raise FetchError(f"it is {kind}, which is not a page.")
+
+    return await stack(ambient.current.get().outer, read)(["page", str(url)])  # a job's journal
+
+
+def _parsed(markup: str | bytes, url: str) -> Page:
+    import trafilatura
+
+    if (tree := trafilatura.load_html(markup)) is None:
+        return Page(url)
+    links, base = dict[str, None](), tree.xpath("string(//base/@href)")
+    for href in tree.xpath("//a/@href"):
+        with suppress(ValueError):
+            links[str(whole_url(urljoin(urljoin(url, base), href.strip())))] = None
+    title = " ".join(tree.xpath("string(//title)").split())
+    text = trafilatura.extract(tree, url, output_format="markdown", favor_recall=True)
+    return Page(url, text or "", title, list(links))
