@@ -10,13 +10,15 @@ from typing import Any, Literal, TypedDict
 from .. import llm
 from ._files import local_path
 from ._registry import ActionError
-from ._session import current
+from ._session import Shared, current
 
 _PROVIDERS = ("openai", "ollama", "anthropic", "azure", "local")
 _LOCAL_SETTINGS = ("n_ctx", "n_threads", "n_gpu_layers", "slots")
 _API_SETTINGS = ("api_base", "api_key", "timeout")
 _CHOICE = ("model", "provider", "backend", "model_path", *_LOCAL_SETTINGS, *_API_SETTINGS)
-_MOST_MODELS = 256
+_OPTIONS = ("system", "temperature", "max_tokens", "stop")
+_SETTINGS = frozenset([*_CHOICE, *_OPTIONS])
+_MOST_MODELS = 512
 
 
 class ModelChoice(TypedDict, total=False):
@@ -53,21 +55,29 @@ class NoModelError(ActionError):
 def prepare(params: Mapping[str, Any], backend: str = "api") -> tuple[llm.Model, llm.Options]:
     """`backend` is the action's default, for when nothing names a server."""
     shared = current.get().shared
-    own = {key: value for key, value in params.items() if value is not None}
-    merged = _layered(_layered(shared.settings.get("llm", {}), own), shared.overrides)
-    options: Any = {
-        k: merged[k] for k in ("system", "temperature", "max_tokens", "stop") if k in merged
-    }
+    # Rows differ in their prompts, and rarely in anything else. Each model has its own stand-by
+    # limiter, so they must share it.
+    own = {key: value for key, value in params.items() if key in _SETTINGS and value is not None}
+    if (choice := shared.built.get(key := (backend, *map(own.get, _CHOICE)))) is None:
+        choice = _choose(shared, {name: own[name] for name in _CHOICE if name in own}, backend)
+        if len(shared.built) < _MOST_MODELS:
+            shared.built[key] = choice
+    model, defaults = choice
+    merged = {**defaults, **own, **shared.overrides}
+    return model, {name: merged[name] for name in _OPTIONS if name in merged}  # type: ignore[return-value]
+
+
+def _choose(shared: Shared, own: dict[str, Any], backend: str) -> tuple[llm.Model, dict[str, Any]]:
+    defaults = shared.settings.get("llm", {})
+    merged = _layered(_layered(defaults, own), shared.overrides)
     if isinstance(shared.models, llm.Model):
-        return shared.models, options
+        return shared.models, defaults
     if shared.models and (given := shared.models.get(merged.get("model", "default"))):
-        return given, options
+        return given, defaults
+    if len(shared.built) >= _MOST_MODELS:
+        return _build(merged, backend), defaults
     key = ("model", backend, *map(merged.get, _CHOICE))
-    if (model := shared.built.get(key)) is None:
-        model = _build(merged, backend)
-        if len(shared.built) < _MOST_MODELS:  # each has its own stand-by limiter, so rows share it
-            shared.built[key] = model
-    return model, options
+    return shared.once(key, lambda: _build(merged, backend)), defaults
 
 
 def _layered(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:

@@ -87,14 +87,21 @@ class Session:
 current: ContextVar[Session] = ContextVar("flowtea.session", default=Session(Shared()))  # noqa: B039
 
 
-@contextmanager
-def entered(session: Session) -> Iterator[None]:
-    token = current.set(session)
-    try:
-        with ambient.applying(inner=(session.shared.quota,)):
-            yield
-    finally:
-        current.reset(token)
+class entered:
+    """A class, since `contextmanager` takes several times as long and this is on every step."""
+
+    __slots__ = ("_applying", "_session", "_token")
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._applying = session, ambient.applying(inner=(session.shared.quota,))
+
+    def __enter__(self) -> None:
+        self._token = current.set(self._session)
+        self._applying.__enter__()
+
+    def __exit__(self, *_: object) -> None:
+        self._applying.__exit__()
+        current.reset(self._token)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from contextlib import aclosing, closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from ..core import Node, events
+from ..core import Node, events, garbage
 from ..core._node import require_node
 from ..core.checks import nearest, require_count, require_number
 from ..core.composite import Attempt, Supervised
@@ -77,7 +77,7 @@ async def run(
                 crew = Workers(node, job.record, journal, cap, concurrency, workers, ray)
             else:
                 crew = Runner(node, job.record, None if cap is None else Quota(max_cost=cap))
-            with job.brake.on_ctrl_c():
+            with job.brake.on_ctrl_c(), garbage.room_for(concurrency):
                 await job.work(crew)
                 drafted = await job.draft(out)
         if drafted:  # only now is the journal's note of it safe from a power cut

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from ..core import garbage
 from ..core.composite import Attempt, Supervised
 from ..middleware import Quota, StorageError, processes
 from ._records import Call, Finished, Task
@@ -43,7 +44,8 @@ class Worker:
                 yield await self._tasks.get()
 
         async with self._runner.working():
-            await Supervised(self._node, self._supervise, concurrency).drain(tasks())
+            with garbage.room_for(concurrency):
+                await Supervised(self._node, self._supervise, concurrency).drain(tasks())
 
     async def _supervise(self, task: Task, attempt: Attempt) -> None:
         finished = await self._runner.run(task, attempt)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
@@ -24,15 +22,23 @@ class Ambient:
 current: ContextVar[Ambient] = ContextVar("flowtea.ambient", default=Ambient())  # noqa: B039
 
 
-@contextmanager
-def applying(
-    *, outer: tuple[Middleware, ...] = (), inner: tuple[Middleware, ...] = (), bare: bool = False
-) -> Iterator[None]:
-    token = current.set(_extended(current.get(), outer, inner, bare))
-    try:
-        yield
-    finally:
-        current.reset(token)
+class applying:
+    __slots__ = ("_more", "_token")
+
+    def __init__(
+        self,
+        *,
+        outer: tuple[Middleware, ...] = (),
+        inner: tuple[Middleware, ...] = (),
+        bare: bool = False,
+    ) -> None:
+        self._more = outer, inner, bare
+
+    def __enter__(self) -> None:
+        self._token = current.set(_extended(current.get(), *self._more))
+
+    def __exit__(self, *_: object) -> None:
+        current.reset(self._token)
 
 
 @lru_cache(maxsize=16)  # models keep the stacks that they have built for each

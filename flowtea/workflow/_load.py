@@ -119,7 +119,7 @@ def _compile(path: str, data: bytes, given: dict[str, Any]) -> Workflow:
         plan = Plan(file, c)
     report.check()
     wiring = Wiring(plan, report)
-    flow: Flow = wiring.graph()
+    flow: Flow = wiring.line() if straight else wiring.graph()
     for unreached in plan.nodes.keys() - wiring.reached:
         report.warn(plan.line_of(unreached), f"nothing leads to the node `{unreached}`.")
     defaults = _yaml.plain(file.get("initial_state", {}))

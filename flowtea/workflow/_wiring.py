@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 from typing import Any
 
 from .. import core
@@ -21,6 +22,11 @@ class Wiring:
         self._plan = plan
         self._report = report
         self.reached: set[str] = set()
+
+    def line(self) -> Flow:
+        """For nodes with no jumps. A chain costs each row of a job less than a graph does."""
+        self.reached.update(self._plan.nodes)
+        return reduce(or_, (self._plan.flows[name] for name in self._plan.nodes))
 
     def graph(
         self, first: str = START, ends: frozenset[str] = frozenset(), forks: tuple[str, ...] = ()

@@ -1,6 +1,7 @@
 """What a second run repeats, and what it does not."""
 
 import asyncio
+import gc
 import itertools
 import random
 import sqlite3
@@ -271,3 +272,9 @@ async def test_progress_names_the_bottleneck(bottleneck):
     await jobs.run(node, ["Hi"] * 30, "out.jsonl", concurrency=2, on_progress=seen.append)
     assert seen[-1].bottleneck == bottleneck
     assert any(0 < status.done < 30 and status.seconds_left for status in seen)
+
+
+async def test_jobs_leave_the_garbage_collector_as_they_found_it():
+    before, seen = gc.get_threshold(), ft.map(lambda row: gc.get_threshold()[0])
+    await asyncio.gather(*(jobs.run(seen, [1], f"{n}.jsonl", concurrency=n) for n in (100, 200)))
+    assert (lines("100.jsonl")[0]["state"] > before[0], gc.get_threshold()) == (True, before)
