@@ -34,7 +34,8 @@ async def run_job(url, folder, output):
 
 
 def journalled(url, folder):
-    workflow.load(f"{folder}/ask.yaml")  # imports are not what is measured
+    # Both contenders import what they need before the clock starts.
+    workflow.load(f"{folder}/ask.yaml"), llm.model("openai:m", api_base=url, api_key="key")
 
     async def work():
         with tempfile.TemporaryDirectory() as fresh:

@@ -14,11 +14,17 @@ if TYPE_CHECKING:
 
 
 @stored_as("llm.Text")
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, init=False)
 class Text:
     """A piece of the answer."""
 
     text: str
+
+    def __init__(self, text: str) -> None:
+        _set_text(self, text)  # twice as fast as a frozen dataclass's own, and done for each token
+
+
+_set_text = vars(Text)["text"].__set__
 
 
 @stored_as("llm.Reasoning")

@@ -44,6 +44,7 @@ _AS_TEXT: dict[type, tuple[str, Callable[[Any], Any], Callable[[Any], Any]]] = {
 _FROM_TEXT = {name: read for name, _, read in _AS_TEXT.values()}
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset, "dict": dict}
 
+_NONE = dataclasses.MISSING
 _names: dict[type, str] = {}
 _classes: WeakValueDictionary[str, type] = WeakValueDictionary()
 
@@ -92,6 +93,8 @@ def _flatten(value: Any, keyed: bool) -> Any:
         return value
     if kind is list:
         return [_flatten(item, keyed) for item in value]
+    if kind is tuple:
+        return {"$": ("tuple", [_flatten(item, keyed) for item in value])}
     if kind is dict and "$" not in value and all(type(key) is str for key in value):
         return {key: _flatten(item, keyed) for key, item in value.items()}
     return {"$": _tagged(value, keyed)}
@@ -99,16 +102,19 @@ def _flatten(value: Any, keyed: bool) -> Any:
 
 def _tagged(value: Any, keyed: bool) -> tuple[str, Any]:
     kind = type(value)
-    if kind in _names:  # without defaults, a new field leaves old keys as they were
-        return _names[kind], {
-            name: item if type(item) is str else _flatten(item, keyed)
-            for name, default in _fields(cast(Hashable, kind))
-            if (item := getattr(value, name)) != default
-        }
+    if kind in _names:
+        fields = {}
+        for name, default in _fields(cast(Hashable, kind)):
+            # Without defaults, a new field leaves old keys as they were.
+            if (item := getattr(value, name)) is not default and (
+                default is _NONE or item != default
+            ):
+                fields[name] = item if type(item) is str else _flatten(item, keyed)
+        return _names[kind], fields
     if kind in _AS_TEXT:
         name, write, _ = _AS_TEXT[kind]
         return name, write(value)
-    if kind is tuple or (keyed and isinstance(value, tuple) and not hasattr(kind, "_fields")):
+    if keyed and isinstance(value, tuple) and not hasattr(kind, "_fields"):
         return "tuple", _flatten(list(value), keyed)
     if kind is set or kind is frozenset:
         return kind.__name__, sorted(_flatten(list(value), keyed), key=repr)

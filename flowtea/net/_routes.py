@@ -13,7 +13,7 @@ import aiohttp
 import httpx
 from yarl import URL
 
-_WELL_FORMED = re.compile(rb"[\w-]+ \S+ HTTP/1\.1\r\n(?:[\w!#$%&'*+.^`|~-]+: [^\r\n\0]*\r\n)*\r\n")
+_WELL_FORMED = re.compile(rb"[\w-]+ \S+ HTTP/1\.1\r\n(?:[\w!#$%&'*+.^`|~-]+: [^\r\n\0]*\r\n)*")
 
 
 class Route:
@@ -33,25 +33,32 @@ class Route:
             if proxy.user is not None:
                 login = b64encode(f"{proxy.user}:{proxy.password or ''}".encode())
                 self._headers.append((b"proxy-authorization", b"Basic " + login))
+        self._last: tuple[object, bytes, bool] = None, b"", False
 
     def head(self, request: httpx.Request, length: int | None) -> bytes:
-        """`length` is the body's, if that is known."""
-        headers = request.headers.raw + self._headers
+        """`length` is the body's, if that is known. A model's requests differ in nothing else."""
+        parts = request.method, request.url.raw_path, request.headers.raw
+        if (last := self._last)[0] != parts:
+            last = self._last = parts, *self._start(*parts)
+        _, start, states_length = last
+        if length is None and not states_length:
+            return start + b"transfer-encoding: chunked\r\n\r\n"
+        if states_length or not (length or request.method in ("POST", "PUT", "PATCH")):
+            return start + b"\r\n"
+        return b"%bcontent-length: %d\r\n\r\n" % (start, length or 0)
+
+    def _start(
+        self, method: str, path: bytes, raw: list[tuple[bytes, bytes]]
+    ) -> tuple[bytes, bool]:
+        headers = [pair for pair in raw + self._headers if pair[0].lower() != b"transfer-encoding"]
         names = [name.lower() for name, _ in headers]
-        if b"transfer-encoding" in names:
-            del headers[names.index(b"transfer-encoding")]
         if b"host" not in names:
             headers.insert(0, (b"host", self._netloc))
-        if b"content-length" not in names:
-            if length is None:
-                headers.append((b"transfer-encoding", b"chunked"))
-            elif length or request.method in ("POST", "PUT", "PATCH"):
-                headers.append((b"content-length", b"%d" % length))
-        line = b"%b %b%b HTTP/1.1" % (request.method.encode(), self._prefix, request.url.raw_path)
-        head = b"\r\n".join([line, *map(b": ".join, headers), b"\r\n"])
-        if head.count(b"\n") != len(headers) + 2 or not _WELL_FORMED.fullmatch(head):
+        line = b"%b %b%b HTTP/1.1" % (method.encode(), self._prefix, path)
+        start = b"\r\n".join([line, *map(b": ".join, headers), b""])
+        if start.count(b"\n") != len(headers) + 1 or not _WELL_FORMED.fullmatch(start):
             raise httpx.LocalProtocolError("a header or the method has a forbidden character")
-        return head
+        return start, b"content-length" in names
 
 
 def _proxy(scheme: str, host: str) -> URL | None:

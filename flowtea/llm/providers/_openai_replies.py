@@ -112,13 +112,17 @@ class Decoder:
         self._misfits = 0
 
     def decode(self, events: list[tuple[str, bytes]], chunks: list[Chunk]) -> None:
-        before, after = self._mould
-        for name, data in events:
-            fits = before and data.startswith(before) and data.endswith(after) and name == "message"
-            if fits and (text := _string(data[len(before) : -len(after)])):
-                self._text.append(text)
-                chunks.append(Text(text))
+        position, (before, after) = 0, self._mould
+        while position < len(events):
+            name, data = events[position]
+            if before and (texts := _moulded(events, position, before, after)):
+                self._text += texts
+                chunks += map(Text, texts)
+                position += len(texts)
                 continue
+            if before and data.startswith(before) and data.endswith(after):
+                before, after = self._mould = b"", b""  # or the run would be tried again and again
+            position += 1
             if name != "message" or data[:1] != b"{":
                 if name == "error":
                     raise failure(json_or_text(data), None, {})
@@ -227,12 +231,23 @@ def _mould(data: bytes, text: str) -> tuple[bytes, bytes]:
     return data[:start], data[start + len(written) :]
 
 
-def _string(data: bytes) -> str | None:
+def _moulded(events: list[tuple[str, bytes]], start: int, before: bytes, after: bytes) -> list[str]:
+    """The texts of the events from `start` on that fit the mould. One parse reads them all."""
+    written, left, right = [], len(before), -len(after)
+    for name, data in map(events.__getitem__, range(start, len(events))):
+        if not (data[:left] == before and data[right:] == after and name == "message"):
+            break
+        written.append(data[left:right])
+    if not written:
+        return written  # type: ignore[return-value]
     try:
-        text = orjson.loads(data)
+        # No string holds a line break, so none can reach into the next.
+        texts: list[str] = orjson.loads(b"[%b]" % b",\n".join(written))
+        if len(texts) == len(written) and all(texts) and {*map(type, texts)} == {str}:
+            return texts
     except orjson.JSONDecodeError:
-        return None
-    return text if type(text) is str else None
+        pass
+    return []
 
 
 def _merge_detail(details: list[dict[str, Any]], detail: Mapping[str, Any]) -> None:
