@@ -6,9 +6,33 @@ import platform
 
 os.environ["LANGSMITH_TRACING"] = "false"
 
-from . import agents, engine, fan_out, footprint, jobs, limits, local, retrieval, workflows
+from . import (
+    agents,
+    engine,
+    fan_out,
+    footprint,
+    harness,
+    jobs,
+    limits,
+    local,
+    retrieval,
+    soak,
+    workflows,
+)
 
-MODULES = engine, fan_out, limits, agents, workflows, jobs, local, retrieval, footprint
+MODULES = (
+    engine,
+    fan_out,
+    limits,
+    agents,
+    workflows,
+    jobs,
+    local,
+    retrieval,
+    harness,
+    soak,
+    footprint,
+)
 BENCHMARKS = {name: run for module in MODULES for name, run in module.BENCHMARKS.items()}
 VERDICTS = {True: "met", False: "MISSED", None: ""}
 

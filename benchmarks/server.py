@@ -60,31 +60,34 @@ class Answering(asyncio.Protocol):
         head, blank, body = self.received.partition(b"\r\n\r\n")
         if blank and len(body) >= int(LENGTH.search(head)[1]):
             self.received = b""
-            reply = STREAMED if b'"stream":true' in body.replace(b" ", b"") else WHOLE
-            if b'"tools"' in body:
-                reply = TURNS[body.count(b'"tool_call_id"')]
-            asyncio.get_running_loop().call_later(LATENCY, self.send, reply)
+            self.answer(body)
+
+    def answer(self, body):
+        reply = STREAMED if b'"stream":true' in body.replace(b" ", b"") else WHOLE
+        if b'"tools"' in body:
+            reply = TURNS[body.count(b'"tool_call_id"')]
+        asyncio.get_running_loop().call_later(LATENCY, self.send, reply)
 
     def send(self, reply):
         if not self.transport.is_closing():
             self.transport.write(reply)
 
 
-async def serve():
+async def serve(protocol):
     loop = asyncio.get_running_loop()
-    server = await loop.create_server(Answering, "127.0.0.1", 0, backlog=4096)
+    server = await loop.create_server(protocol, "127.0.0.1", 0, backlog=4096)
     print(server.sockets[0].getsockname()[1], flush=True)
     await asyncio.to_thread(sys.stdin.read)  # ends with its parent
 
 
 @contextmanager
-def running():
+def running(module=__name__, *arguments):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-m", __name__], **pipes) as process:
+    with subprocess.Popen([sys.executable, "-m", module, *map(str, arguments)], **pipes) as process:
         yield f"http://127.0.0.1:{int(process.stdout.readline())}/v1"
 
 
 if __name__ == "__main__":
     import uvloop
 
-    uvloop.run(serve())
+    uvloop.run(serve(Answering))

@@ -5,8 +5,10 @@ import json
 
 from flowtea import llm
 from flowtea.testing import ModelServer
+from tests.support.models import TINY, gguf_of
 from tests.support.programs import ROOT, python
 from tests.support.raw import serving
+from tests.support.servers import llama_serving
 from tests.support.workflows import flowtea
 
 EXAMPLES = ROOT / "examples"
@@ -100,3 +102,16 @@ def test_skilled_agent():
         done = python(*asked, OLLAMA_API_BASE=server.url)
     assert "- brew-tea: How to brew" in server.requests[0].messages[0].text
     assert "| oolong | 90" in done.stdout
+
+
+def test_load_test(folder):
+    with llama_serving(folder, "-m", gguf_of(TINY), "-c", 1024, "-np", 4) as url:
+        said = python(EXAMPLES / "load_test.py", f"{url}/v1", 0.2).stdout
+    assert (", 0 failed" in said, "time between tokens" in said) == (True, True)
+    assert "<polyline" in (folder / "load.html").read_text()
+
+
+def test_compare_models(folder):
+    said = python(EXAMPLES / "compare_models.py").stdout
+    assert ("on 16 rows" in said, "360M - 135M" in said, "Warning" in said) == (True, True, False)
+    assert "Misses of 135M" in (folder / "evaluation.html").read_text()

@@ -3,20 +3,8 @@ import inspect
 
 import pytest
 
+from tests.promises.surface import PACKAGES
 from tests.support.programs import ROOT, program
-
-PACKAGES = [
-    "flowtea",
-    "flowtea.actions",
-    "flowtea.agents",
-    "flowtea.jobs",
-    "flowtea.workflow",
-    "flowtea.llm",
-    "flowtea.net",
-    "flowtea.stores",
-    "flowtea.testing",
-    "flowtea.web",
-]
 
 
 @pytest.mark.parametrize("name", PACKAGES)

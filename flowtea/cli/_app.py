@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import sys
-from contextlib import closing
+from contextlib import closing, nullcontext
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
@@ -15,10 +15,12 @@ from typer import Option
 
 from .. import actions, workflow
 from ..core import FlowError
-from . import _arguments, _output, _reference
+from ..core.events import Observer
+from . import _arguments, _bench, _eval, _output, _reference, _tracing
+from ._arguments import AllowPython, ApiBase, Secrets, SecretsEnv
 
 app = typer.Typer(
-    help="Run, check and draw flowtea workflows.",
+    help="Run, check, draw, load-test and evaluate pipelines.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,  # it would print local variables, and so secrets
@@ -33,7 +35,6 @@ class Backend(StrEnum):
 
 
 File = Annotated[Path, typer.Argument(metavar="WORKFLOW", help="A YAML file.")]
-AllowPython = Annotated[bool, Option("--allow-python", help="Let the file run Python.")]
 
 
 @app.command()
@@ -41,19 +42,18 @@ def run(
     file: File,
     input: Annotated[str, Option("--input", "-i", help="The state: JSON or @file.")] = "{}",
     stream: Annotated[bool, Option("--stream", help="Print events as JSON Lines.")] = False,
-    secrets: Annotated[str, Option(help="JSON or @file.")] = "{}",
-    secrets_env: Annotated[
-        str | None,
-        Option(metavar="PREFIX", help="Take variables with this prefix as secrets."),
-    ] = None,
+    secrets: Secrets = "{}",
+    secrets_env: SecretsEnv = None,
     model: Annotated[
         str | None, Option(help="For every model action, such as ollama:llama3.2.")
     ] = None,
-    api_base: Annotated[str | None, Option(help="The models' server.")] = None,
+    api_base: ApiBase = None,
     backend: Annotated[Backend | None, Option(help="Where models run.")] = None,
     gguf: Annotated[Path | None, Option(help="A local model's file.", exists=True)] = None,
     allow_python: AllowPython = False,
     store: Annotated[str | None, Option(metavar="URL", help="Share limits through Redis.")] = None,
+    otel: Annotated[bool, Option("--otel", help="Send spans by OTLP.")] = False,
+    otel_content: Annotated[bool, Option("--otel-content", help="With their texts.")] = False,
     each: Annotated[str | None, Option(metavar="ROWS", help="Run a job: a file, or -.")] = None,
     output: Annotated[Path | None, Option("--output", "-o", help="A job's .jsonl or .csv.")] = None,
     concurrency: Annotated[int | None, Option(min=1, help="Rows at once; 16 by default.")] = None,
@@ -76,16 +76,18 @@ def run(
         problem = "a job needs -o OUT.jsonl, and takes neither --input nor --stream."
         raise typer.BadParameter(problem, param_hint="--each")
     state = _arguments.json_object(input, "--input")
-    hidden = _arguments.prefixed(secrets_env) | _arguments.json_object(secrets, "--secrets")
+    hidden = _arguments.secrets(secrets, secrets_env)
     given = {"model": f"local:{gguf}" if gguf else model, "api_base": api_base, "backend": backend}
     overrides = {name: str(value) for name, value in given.items() if value}
     flow = workflow.load(
         file, secrets=hidden, overrides=overrides, allow_python=allow_python, store=store
     )
-    if each is None:
-        _run_once(flow, state, stream)
-    else:
-        _run_job(flow, each, for_job)
+    tracing = _tracing.traced(otel_content, flow.name if each is None else None)
+    with tracing if otel or otel_content else nullcontext() as tracer:
+        if each is None:
+            _run_once(flow, state, stream, tracer)
+        else:
+            _run_job(flow, each, for_job | {"on_event": tracer})
 
 
 def _run_job(flow: workflow.Workflow, rows: str, options: dict[str, Any]) -> None:
@@ -100,8 +102,12 @@ def _run_job(flow: workflow.Workflow, rows: str, options: dict[str, Any]) -> Non
     raise typer.Exit(1 if status.failed else 0)
 
 
-def _run_once(flow: workflow.Workflow, state: dict[str, Any], stream: bool) -> None:
-    observer = _output.print_event if stream else _output.Tokens() if sys.stderr.isatty() else None
+def _run_once(
+    flow: workflow.Workflow, state: dict[str, Any], stream: bool, tracer: Observer | None
+) -> None:
+    shower = _output.print_event if stream else _output.Tokens() if sys.stderr.isatty() else None
+    observers = [observer for observer in (shower, tracer) if observer]
+    observer = (lambda event: [each(event) for each in observers]) if observers else None
     try:
         final = asyncio.run(flow.call(state, on_event=observer))
     except workflow.StepError as error:
@@ -110,6 +116,10 @@ def _run_once(flow: workflow.Workflow, state: dict[str, Any], stream: bool) -> N
             _output.print_json({"event": "error", "node": error.node, **told})
         raise
     _output.print_json({"event": "final", "state": final} if stream else final, indent=not stream)
+
+
+app.command()(_bench.bench)
+app.command("eval")(_eval.evaluate)
 
 
 @app.command()

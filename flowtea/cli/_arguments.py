@@ -5,10 +5,23 @@ from __future__ import annotations
 import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import orjson
 import typer
+from typer import Option
+
+AllowPython = Annotated[bool, Option("--allow-python", help="Let a workflow run Python.")]
+ApiBase = Annotated[str | None, Option(help="The models' server.")]
+Reports = Annotated[list[Path] | None, Option("--report", help="Write a .html or .json report.")]
+Secrets = Annotated[str, Option(help="JSON or @file.")]
+SecretsEnv = Annotated[
+    str | None, Option(metavar="PREFIX", help="Take variables with this prefix as secrets.")
+]
+
+
+def secrets(given: str, prefix: str | None) -> dict[str, Any]:
+    return _prefixed(prefix) | json_object(given, "--secrets")
 
 
 def json_object(given: str, flag: str) -> dict[str, Any]:
@@ -34,7 +47,7 @@ def json_object(given: str, flag: str) -> dict[str, Any]:
     raise typer.BadParameter(problem, param_hint=flag)
 
 
-def prefixed(prefix: str | None) -> dict[str, Any]:
+def _prefixed(prefix: str | None) -> dict[str, Any]:
     """The environment's variables that start with `prefix`, by the rest of their names."""
     if prefix is None:
         return {}

@@ -33,7 +33,7 @@ def _unusual(value: Any) -> Any:
 
 
 def print_event(event: Event) -> None:
-    if event.node.partition("(")[0] not in _PLUMBING:
+    if event.node.partition("(")[0] not in _PLUMBING and event.kind not in ("request", "response"):
         print_json({"event": event.kind, "node": event.node, "span": event.span, **event.data})
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import ExitStack, closing
 from datetime import timedelta
 
 from rich.console import Console
@@ -54,6 +55,22 @@ class Display:
             self._bar.stop()
         if (status := self._last) and (status.done or status.failed or status.total == 0):
             print(harmless("\n".join(_summary(status))), file=sys.stderr)
+
+
+class Displays(ExitStack):
+    """For jobs that run one after another, each under its name."""
+
+    def __init__(self, limit: int | None) -> None:
+        super().__init__()
+        self._limit = limit
+        self._shown: dict[str, Display] = {}
+
+    def __call__(self, name: str, status: Status) -> None:
+        if name not in self._shown:
+            self.close()
+            print(f"{harmless(name)}:", file=sys.stderr)
+            self._shown[name] = self.enter_context(closing(Display(self._limit)))
+        self._shown[name](status)
 
 
 def _summary(status: Status) -> list[str]:

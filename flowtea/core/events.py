@@ -42,7 +42,7 @@ class _Span:
 
 
 _current: ContextVar[_Span | None] = ContextVar("flowtea.span", default=None)
-_numbers = itertools.count(1)
+new_number = itertools.count(1).__next__
 
 
 def emit(kind: str, /, **data: Any) -> None:
@@ -72,7 +72,7 @@ def span(node: str, **data: Any) -> Iterator[None]:
     if (outer := _current.get()) is None:
         yield
         return
-    token = _current.set(_Span(outer.observer, node, next(_numbers), outer.number or None))
+    token = _current.set(_Span(outer.observer, node, new_number(), outer.number or None))
     emit("start", **data)
     try:
         yield

@@ -16,7 +16,6 @@ from ..core.composite import Attempt, Supervised
 from ..core.waiting import outlast
 from ..middleware import Quota, StorageError, codec
 from ..middleware._line import clock
-from ..workflow import Workflow
 from ._brake import Brake
 from ._errors import JobError, JobStopped
 from ._files import Malformed
@@ -48,6 +47,7 @@ async def run(
     workers: int | None = None,
     ray: str | None = None,
     on_progress: Callable[[Status], object] | None = None,
+    on_event: events.Observer | None = None,
 ) -> Status:
     """Run a private copy of `node` on each row, and write a line for each to `output`.
 
@@ -62,7 +62,10 @@ async def run(
     require_number("max_cost", max_cost, zero=True)
     require_count("limit", 0 if limit is None else limit, least=0)
     require_count("workers", 1 if workers is None else workers)
-    wanted = {*filter(None, [key]), *(node._needs.possible() if isinstance(node, Workflow) else ())}
+    if on_event and (workers or ray):
+        raise JobError("events and traces come only from a job that runs in one process.")
+    needs = getattr(node, "_needs", None)
+    wanted = {*filter(None, [key]), *(needs.possible() if needs else ())}
     with closing(Source(rows, encoding, delimiter, wanted)) as source:
         out = Output(output, source.path)
         with closing(Journal(out.journal)) as journal:
@@ -78,7 +81,7 @@ async def run(
             else:
                 crew = Runner(node, job.record, None if cap is None else Quota(max_cost=cap))
             with job.brake.on_ctrl_c(), garbage.room_for(concurrency):
-                await job.work(crew)
+                await job.work(crew, on_event)
                 drafted = await job.draft(out)
         if drafted:  # only now is the journal's note of it safe from a power cut
             out.publish()
@@ -103,25 +106,25 @@ class _Job:
         self._on_progress = on_progress
         self._meter = Meter(journal.facts["spent"])
         self._needs = [key] if key else []
-        if isinstance(node, Workflow):
-            self._needs += node._needs.certain()
+        if needs := getattr(node, "_needs", None):
+            self._needs += needs.certain()
         self._version = codec.digest([getattr(node, "_version", node._name), version])[:8]
 
     def record(self, call: Call) -> Awaitable[None]:
         self._meter.call(call)
         return self._journal.record(call)
 
-    async def work(self, crew: Runner | Workers) -> None:
+    async def work(self, crew: Runner | Workers, on_event: events.Observer | None) -> None:
         self._crew = crew
         async with crew.working():
             flow = Supervised(self._node, self._supervise, self._concurrency)
-            main = asyncio.ensure_future(flow.drain(self._tasks()))
+            main = asyncio.ensure_future(flow.drain(self._tasks(), on_event=on_event))
             resting = asyncio.ensure_future(self.brake.at_rest.wait())
             try:
                 both: list[asyncio.Future[Any]] = [main, resting]
-                while not (await asyncio.wait(both, timeout=_TICK, return_when="FIRST_COMPLETED"))[
-                    0
-                ]:
+                while True:
+                    if (await asyncio.wait(both, timeout=_TICK, return_when="FIRST_COMPLETED"))[0]:
+                        break
                     self._meter.sample(*crew.pressure())
                     self._report(self._meter.status(self._source.total(), self._limit))
             finally:

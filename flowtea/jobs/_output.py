@@ -31,12 +31,13 @@ class Output:
         if (suffix := Path(path).suffix.lower()) not in _DELIMITERS:
             raise JobError(f"the output's name must end in .jsonl, .csv or .tsv, unlike {path}.")
         self._delimiter = _DELIMITERS[suffix]
+        self._hashed: tuple[object, bytes] = None, b""
 
     def require_ours(self, facts: Mapping[str, Any]) -> None:
         if not self.path.exists() or (self.path.is_file() and not self.path.stat().st_size):
             return
         known = facts.get("output"), facts.get("previous")
-        if not (any(known) and self.path.is_file() and _hash(self.path) in known):
+        if not (any(known) and self.current_hash() in filter(None, known)):
             why = "has been changed since this job wrote it" if any(known) else "is not this job's"
             raise JobError(f"{self.name} {why}. Move it away, or choose another output.")
 
@@ -44,7 +45,7 @@ class Output:
         """Returns the hash of what was written, and its number of rows."""
         try:
             self.discard()
-            with self._draft.open("xb") as file:
+            with self._draft.open("xb", buffering=2**20) as file:
                 if self._delimiter:
                     count = _write_table(file, lines, self._delimiter)
                 else:
@@ -65,7 +66,12 @@ class Output:
             ) from None
 
     def current_hash(self) -> bytes | None:
-        return _hash(self.path) if self.path.is_file() else None
+        if not self.path.is_file():
+            return None
+        found = self.path.stat()
+        if (stamp := (found.st_ino, found.st_size, found.st_ctime_ns)) != self._hashed[0]:
+            self._hashed = stamp, _hash(self.path)
+        return self._hashed[1]
 
     def publish(self) -> None:
         if self.path.exists():

@@ -80,6 +80,11 @@ class Source:
         self._file, self._size = file, os.fstat(file.fileno()).st_size
         return rows
 
+    def at_hand(self) -> Iterator[Any]:
+        if not isinstance(self._rows, Iterator):
+            raise JobError(f"{self.name} must be a file, not a pipe.")
+        return self._rows
+
     def total(self) -> int | None:
         """For a file that is still being read, an estimate."""
         if self.ended:

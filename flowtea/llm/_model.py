@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, Unpack
 
 from ..core import events
 from ..middleware import Middleware
-from ._chunks import Chunk, Embedding, Reasoning, Reply, Text, ToolCall
+from ._chunks import Chunk, Embedding, Reply
 from ._errors import RequestError, ServerError
 from ._messages import Message, Prompt, to_messages
 from ._prices import Price
 from ._provider import Provider
+from ._reporting import reported, reported_stream
 from ._request import Options, Request, merge_options
 from ._stacks import Stacks
 
@@ -53,17 +53,14 @@ class Model:
 
     async def call(self, prompt: Prompt, **options: Unpack[Options]) -> Reply:
         """Send one request and return the whole reply."""
-        reply: Reply = await self._sender("call")(self._request(prompt, options))
-        if events.observed():
-            for call in reply.tool_calls:
-                _report(call)
-            _report(reply)
-        return reply
+        answer: Awaitable[Reply] = self._sender("call")(request := self._request(prompt, options))
+        return await (reported(request, answer) if events.observed() else answer)
 
     def stream(self, prompt: Prompt, **options: Unpack[Options]) -> AsyncGenerator[Chunk]:
         """Send one request and yield its chunks. Closing the generator hangs up on the server."""
-        chunks: AsyncGenerator[Chunk] = self._sender("stream")(self._request(prompt, options))
-        return _reported(chunks) if events.observed() else chunks
+        request = self._request(prompt, options)
+        chunks: AsyncGenerator[Chunk] = self._sender("stream")(request)
+        return reported_stream(request, chunks) if events.observed() else chunks
 
     async def embed(self, texts: Iterable[str], **options: Unpack[Options]) -> list[Embedding]:
         """An embedding for each text, in as many requests as the provider's limits call for."""
@@ -74,7 +71,7 @@ class Model:
         blank = Request((), own, (), self.name, self._address, self.price)
         embeddings: list[Embedding] = []
         for request in _batches(blank, [require_text(text) for text in texts], self._batch_size):
-            vectors = (await self._sender("embed")(request)).vectors
+            vectors = (await reported(request, self._sender("embed")(request))).vectors
             if len(vectors) != len(request.texts):
                 problem = f"{len(request.texts)} texts got {len(vectors)} embeddings."
                 raise ServerError(problem, model=self.name)
@@ -112,22 +109,3 @@ def _batches(blank: Request, texts: list[str], size: int) -> Iterator[Request]:
             yield from _batches(blank, list(request.texts), (len(request.texts) + 1) // 2)
         else:
             yield request
-
-
-async def _reported(chunks: AsyncGenerator[Chunk]) -> AsyncGenerator[Chunk]:
-    async with aclosing(chunks):
-        async for chunk in chunks:
-            _report(chunk)
-            yield chunk
-
-
-def _report(chunk: Chunk) -> None:
-    match chunk:
-        case Text(text):
-            events.emit("token", text=text)
-        case Reasoning(text):
-            events.emit("reasoning", text=text)
-        case ToolCall():
-            events.emit("tool_call", call=chunk)
-        case Reply():
-            events.emit("reply", reply=chunk)

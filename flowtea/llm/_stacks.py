@@ -77,7 +77,7 @@ class Stacks:
     def _layers(self, around: ambient.Ambient, impatient: bool) -> list[Middleware]:
         layers = self._own + [layer for layer in around.inner if layer not in self._own]
         if around.bare:
-            return [x for x in layers if not isinstance(x, Retry | Cache)] + self._pricing
+            return [*layers, *self._pricing]
         if not any(isinstance(layer, RateLimit) for layer in layers):
             # Inside these, so that it paces every retry and no cached reply; outside the rest, so
             # that a timeout does not count the wait.

@@ -15,6 +15,7 @@ from weakref import WeakValueDictionary
 
 from ..core.checks import require_seconds
 from ..core.events import logger
+from . import ambient
 from ._base import Call, Middleware, Stream
 from ._errors import StorageError
 from ._flight import Flight
@@ -56,6 +57,9 @@ class Cache(Middleware, Portable):
         self._seen: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
     async def call(self, fn: Call, /, *args: Any, **kwargs: Any) -> Any:
+        if ambient.current.get().bare:
+            return await fn(*args, **kwargs)
+
         async def once() -> AsyncGenerator[Any]:
             yield await fn(*args, **kwargs)
 
@@ -64,8 +68,10 @@ class Cache(Middleware, Portable):
         return result
 
     async def stream(self, fn: Stream, /, *args: Any, **kwargs: Any) -> AsyncGenerator[Any]:
-        key = self._key("stream", fn, args, kwargs)
-        async with aclosing(self._items(key, lambda: fn(*args, **kwargs))) as items:
+        make = partial(fn, *args, **kwargs)
+        bare = ambient.current.get().bare
+        items = make() if bare else self._items(self._key("stream", fn, args, kwargs), make)
+        async with aclosing(items):
             async for item in items:
                 yield item
 

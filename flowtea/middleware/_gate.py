@@ -7,6 +7,7 @@ from math import inf
 from threading import RLock
 from typing import Any, NamedTuple
 
+from . import ambient
 from ._budgets import Bucket, Entry, Window
 from ._errors import RateLimitTimeout
 from ._headers import PATIENCE, Rate, Ration, limits_in, retry_after
@@ -218,6 +219,8 @@ class Gate(Line):
         elif was_free(error):
             self._correct(permit, permit.prompt, 0)
 
+        if (refused or now >= self._read_at + _READ_EVERY) and ambient.current.get().bare:
+            return
         if refused:
             self.hear_refusal(outcome, permit, now)
         elif now >= self._read_at + _READ_EVERY or self._ration is not None:

@@ -54,7 +54,9 @@ def limits_in(headers: Mapping[str, str]) -> Iterator[Rate | Ration]:
         reset = _delay(headers.get(reset_name), headers)
         if unit != "calls":
             if limit and not _is_daily(limit, remaining, reset, headers.get(reset_name)):
-                yield Rate(unit, limit / 60, remaining)
+                period = _number(headers.get(f"x-ratelimit-renewalperiod-{unit}")) or 60  # Azure
+                if period <= 60:
+                    yield Rate(unit, limit / period, remaining)
         elif remaining is not None and reset is not None and reset <= PATIENCE:
             yield Ration(remaining, reset, limit)
 
@@ -68,9 +70,9 @@ def _is_daily(limit: float, remaining: float | None, reset: float | None, text: 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
     """The seconds that the server wants to be left alone."""
-    if (milliseconds := _number(headers.get("retry-after-ms"))) is not None:
+    if milliseconds := _number(headers.get("retry-after-ms")):  # Azure sends a 0 beside a real wait
         return milliseconds / 1000
-    if (seconds := _delay(headers.get("retry-after"), headers)) is not None:
+    if seconds := _delay(headers.get("retry-after"), headers):
         return seconds
     for unit, _, remaining_name, reset_name in _FIELDS:
         if unit == "calls" and _number(headers.get(remaining_name)) == 0:

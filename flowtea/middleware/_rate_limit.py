@@ -7,7 +7,7 @@ from threading import RLock
 from typing import Any
 
 from ..core.checks import require_count, require_number, require_seconds
-from . import processes
+from . import ambient, processes
 from ._base import Call
 from ._fused import Begin, Begun, Fused
 from ._gate import Figures, Gate, Permit
@@ -69,6 +69,7 @@ class RateLimit(Guard, processes.Portable):
         self._figures = Figures(
             *rates, max(burst // n, 1), concurrency and max(concurrency // n, 1), n
         )
+        self._only_adapts = not (requests or tpm or concurrency)
         self._store = store
         self._name = name or f"{(requests or 0) * 60:g}/{tpm or 0:g}"
         self._timeout = timeout
@@ -81,6 +82,8 @@ class RateLimit(Guard, processes.Portable):
         key, permit = self._key and self._key(*args, **kwargs), Permit(args, self._timeout)
         with self._lock:
             gate = self._gates.get(key) or self._open(key)
+            if self._only_adapts and ambient.current.get().bare:
+                gate = Gate(Figures(1e9, burst=10**9), self._lock, clock())
             gate.join(permit)
         return gate, permit
 

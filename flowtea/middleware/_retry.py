@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from ..core import events
 from ..core.checks import require_count, require_number
+from . import ambient
 from ._base import Call
 from ._fused import Begin, Begun, Fused
 from ._headers import PATIENCE, retry_after
@@ -69,7 +70,7 @@ class Retry(Fused):
         return self._attempts
 
     def _wait_after(self, error: Exception, attempt: int) -> float | None:
-        if not self._wanted(error):
+        if not self._wanted(error) or ambient.current.get().bare:
             return None
         if attempt >= self._attempts_for(error):
             if attempt > 1:

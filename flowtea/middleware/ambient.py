@@ -16,7 +16,7 @@ class Ambient:
     inner: tuple[Middleware, ...] = ()
     """Next to the provider: sees each request that is really sent."""
     bare: bool = False
-    """No retries, no stand-by limiter and no cache, so that a measurement sees the server."""
+    """No retries, no adaptive limits and no cache, so that a measurement sees the server."""
 
 
 current: ContextVar[Ambient] = ContextVar("flowtea.ambient", default=Ambient())  # noqa: B039

@@ -7,7 +7,7 @@ import atexit
 import logging
 import os
 import sys
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Protocol
@@ -34,11 +34,17 @@ class Pool:
         self.loop = loop
         self.size = _socket_budget()
         self.slots = asyncio.Semaphore(self.size)
-        self._connector = _Connector(self.size)
+        self.timers: list[Callable[[float], None]] = []
+        """Each is told how long every new connection took."""
+        self._connector = _Connector(self.size, self.timers)
         self.lifetime = self._live()
         self.watched: set[Watched] = set()
         self._timer: asyncio.TimerHandle | None = None
         self._warned = False
+
+    @property
+    def in_use(self) -> int:
+        return len(self._connector._acquired)
 
     def watch(self, wait: Watched) -> None:
         """One timer serves every wait, because a timer for each request or token is costly."""
@@ -121,10 +127,10 @@ def _close_remaining() -> None:
 class _Connector(aiohttp.TCPConnector):
     """Counts idle sockets against the budget too. aiohttp has no setting for that."""
 
-    def __init__(self, budget: int) -> None:
+    def __init__(self, budget: int, timers: list[Callable[[float], None]]) -> None:
         # Requests queue at the pool's slots, so the connect timeout never includes that wait.
         super().__init__(limit=0)
-        self._budget = budget
+        self._budget, self._timers = budget, timers
 
     async def _create_connection(self, *args: Any, **kwargs: Any) -> ResponseHandler:
         idle = [connections for connections in self._conns.values() if connections]
@@ -132,7 +138,11 @@ class _Connector(aiohttp.TCPConnector):
             protocol, _ = max(idle, key=len).popleft()
             protocol.abort()
             await asyncio.sleep(0)  # the descriptor is freed on the next turn
-        return await super()._create_connection(*args, **kwargs)
+        began = self._loop.time()
+        made = await super()._create_connection(*args, **kwargs)
+        for timer in self._timers:
+            timer(self._loop.time() - began)
+        return made
 
     def _release(self, key: Any, protocol: ResponseHandler, *, should_close: bool = False) -> None:
         # A plain close would wait, for ever, to send the rest of an upload that nobody is reading.

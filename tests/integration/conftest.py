@@ -3,26 +3,16 @@
 import os
 import shutil
 import subprocess
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 from flowtea import llm
 from tests.support.models import CHAT, ENCODER, gguf_of
-from tests.support.servers import free_port, installed, started
+from tests.support.servers import free_port, installed, llama_serving, started
 
 # SmolLM2's own template knows no tools, so each server gets one from here.
 HERE = Path(__file__).parent
-
-
-@contextmanager
-def llama_serving(folder, *options):
-    port = free_port()
-    url = f"http://127.0.0.1:{port}"
-    command = [installed("llama-server"), "--host", "127.0.0.1", "--port", port, "--offline"]
-    with started([*command, "--no-ui", "-t", 1, *options], f"{url}/health", folder):
-        yield url
 
 
 @pytest.fixture(scope="session")

@@ -127,3 +127,20 @@ async def test_a_cut_stream_and_an_error_inside_it_raise():
             START, event("error", error={"type": "overloaded_error", "message": "Overloaded"})
         )
     assert caught.value.retryable
+
+
+async def test_thinking_goes_back_where_it_stood_and_blank_text_not_at_all():
+    thoughts = [{"type": "thinking", "thinking": text, "signature": "s"} for text in "ab"]
+    calls = [{"type": "tool_use", "id": id, "name": "f", "input": {}} for id in "12"]
+    content = [thoughts[0], calls[0], thoughts[1], calls[1]]
+    usage = {"output_tokens": 9, "output_tokens_details": {"thinking_tokens": 7}}
+    said = {"content": [*content, {"type": "text", "text": "\n\n"}], "usage": usage}
+    model, sent = hosted("anthropic:claude", lambda _: MESSAGE | said)
+    await model.call([llm.Message("user", "hi"), reply := await model.call("hi")])
+    assert (sent[1].body["messages"][1]["content"], reply.usage.reasoning_tokens) == (content, 7)
+
+
+async def test_a_refused_replys_calls_are_dropped():
+    model, _ = hosted("anthropic:claude", lambda _: MESSAGE | {"stop_reason": "refusal"})
+    reply = await model.call("hi")
+    assert (reply.finish_reason, reply.tool_calls) == ("refusal", ())

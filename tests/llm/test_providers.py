@@ -42,6 +42,7 @@ def test_a_missing_key_names_its_variable(kind):
     ("settings", "path"),
     [
         ({"api_base": AZURE}, "v1/chat/completions"),
+        ({"api_base": f"{AZURE}/openai/v1?api-version=v1"}, "v1/chat/completions?api-version=v1"),
         ({"api_base": f"{AZURE}/openai/v1/"}, "v1/chat/completions"),
         ({"api_base": AZURE, "api_version": "9"}, "deployments/m/chat/completions?api-version=9"),
         (
@@ -130,3 +131,11 @@ async def test_an_image_comes_from_a_file_bytes_or_a_url(tmp_path):
     path.write_text("password=1")
     with pytest.raises(ValueError, match=r"misnamed\.png is not a PNG"):
         llm.Image(path)
+
+
+@pytest.mark.parametrize(("spec", "back"), [("ollama:m", "Hm"), ("openai:m", None)])
+async def test_ollama_gets_its_reasoning_back_in_a_tool_loop(spec, back):
+    call = {"id": "1", "function": {"name": "f", "arguments": "{}"}}
+    model, sent = hosted(spec, lambda _: completion(reasoning="Hm", tool_calls=[call]))
+    await model.call([llm.Message("user", "hi"), await model.call("hi")])
+    assert sent[1].body["messages"][1].get("reasoning") == back

@@ -108,7 +108,8 @@ async def test_an_observer_sees_tokens_tool_calls_and_replies():
     call, events = llm.ToolCall("1", "f"), []
     model = ScriptedModel(llm.Reply("Let me", (call,), reasoning="Hm"))
     await llm.stream(model).drain(["hi"], on_event=events.append)
-    kinds = ["start", "reasoning", "token", "token", "tool_call", "reply", "end"]
+    kinds = ["start", "request", "reasoning", "token", "token", "tool_call", "reply"]
+    kinds += "response", "end"
     assert [(e.node, e.kind) for e in events] == [("llm.stream", kind) for kind in kinds]
     assert [e.data["text"] for e in events if e.kind == "token"] == ["Let", " me"]
 

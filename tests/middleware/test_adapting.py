@@ -91,6 +91,7 @@ def openai_style(limit, remaining, reset):
     [
         (openai_style("30", "29", "2s"), 2),
         (openai_style("30", "29", "10"), 2),
+        ({"x-ratelimit-limit-requests": "5", "x-ratelimit-renewalperiod-requests": "10"}, 2),
         ({"anthropic-ratelimit-requests-limit": "20"}, 3),
         (openai_style("6000", "5999", "10ms"), 0.1),
         (openai_style("-1", "-1", "0"), 0.1),

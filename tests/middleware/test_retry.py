@@ -57,7 +57,7 @@ async def test_each_response_sets_its_own_wait():
     "form",
     [
         lambda t: {"retry-after-ms": "40000", "retry-after": "1"},
-        lambda t: {"retry-after": " 40 "},
+        lambda t: {"retry-after": " 40 ", "retry-after-ms": "0"},
         lambda t: {"retry-after": "40s"},
         lambda t: {"retry-after": formatdate(t + 40, usegmt=True)},
         lambda t: {"retry-after": time.asctime(time.gmtime(t + 40))},

@@ -58,3 +58,12 @@ def redis_serving(folder, port=None):
     options = "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", folder
     with started([installed("redis-server"), *options], url, folder):
         yield url
+
+
+@contextmanager
+def llama_serving(folder, *options):
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    command = [installed("llama-server"), "--host", "127.0.0.1", "--port", port, "--offline"]
+    with started([*command, "--no-ui", "-t", 1, *options], f"{url}/health", folder):
+        yield url

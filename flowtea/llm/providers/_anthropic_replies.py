@@ -19,6 +19,8 @@ _REASONS = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
 }
+_REJECTED = ("refusal", "schema_enforcement_failed")
+"""The calls of such a reply must not be run."""
 # For each kind of delta, the field that it comes in and the block's field that it adds to.
 _DELTAS = {
     "text_delta": ("text", "text"),
@@ -34,7 +36,7 @@ def read_reply(message: Mapping[str, Any], origin: str) -> Reply:
     calls = tuple(
         tool_call(b.get("id"), b["name"], b.get("input"), reason == "length" and b is blocks[-1])
         for b in blocks
-        if b["type"] == "tool_use"
+        if b["type"] == "tool_use" and reason not in _REJECTED
     )
     signed = [block for block in blocks if block["type"] in ("thinking", "redacted_thinking")]
     return Reply(
@@ -45,7 +47,9 @@ def read_reply(message: Mapping[str, Any], origin: str) -> Reply:
         message.get("model") or "",
         message.get("id") or "",
         "".join(block.get("thinking") or "" for block in signed),
-        {"origin": origin, "blocks": signed} if signed else None,
+        {"origin": origin, "blocks": signed, "order": [b["type"] for b in blocks]}
+        if signed
+        else None,
     )
 
 
@@ -53,7 +57,8 @@ def _read_usage(usage: Mapping[str, Any]) -> Usage:
     read = usage.get("cache_read_input_tokens") or 0
     written = usage.get("cache_creation_input_tokens") or 0
     fresh = usage.get("input_tokens") or 0
-    return Usage(fresh + read + written, usage.get("output_tokens") or 0, read, 0, written)
+    thought = (usage.get("output_tokens_details") or {}).get("thinking_tokens") or 0
+    return Usage(fresh + read + written, usage.get("output_tokens") or 0, read, thought, written)
 
 
 class Decoder:

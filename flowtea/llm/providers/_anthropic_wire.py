@@ -71,7 +71,8 @@ class Messages:
 
     def _blocks(self, message: Message) -> list[Any]:
         parts = [message.content] if isinstance(message.content, str) else message.content
-        blocks = [_block(part) for part in parts if part]  # an empty text is refused
+        # A blank text is refused.
+        blocks = [_block(part) for part in parts if not isinstance(part, str) or part.strip()]
         if message.role == "tool":
             content = message.content if isinstance(message.content, str) else blocks
             id = _id(message.tool_call_id or "")
@@ -81,7 +82,11 @@ class Messages:
             {"type": "tool_use", "id": _id(call.id), "name": call.name, "input": call.arguments}
             for call in message.tool_calls
         )
-        return [*echo.get("blocks", ()), *blocks, *calls]
+        # Thinking must come back where it stood, which may be between two calls.
+        signed, texts = iter(echo.get("blocks", ())), iter(blocks)
+        kinds = {"text": texts, "tool_use": calls, "thinking": signed, "redacted_thinking": signed}
+        placed = [next(kinds[kind], None) for kind in echo.get("order", ()) if kind in kinds]
+        return [*filter(None, placed), *signed, *texts, *calls]
 
     def read(self, data: Any) -> Reply:
         return read_reply(data, self._origin)

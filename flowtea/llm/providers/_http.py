@@ -107,10 +107,8 @@ class Endpoint(Provider):
 
     async def call(self, request: Request) -> Reply:
         wire, (request, names) = self._wire, for_the_wire(request)
-        reply = await self._ask(
-            request, wire.url, _encode(wire.write(request, False), request), wire.read
-        )
-        return restored(reply, names) if names else reply
+        body = _encode(wire.write(request, False), request)
+        return await self._ask(request, wire.url, body, lambda data: _sound(wire.read(data), names))
 
     async def embed(self, request: Request) -> EmbeddingBatch:
         if (wire := self._wire.embeddings) is None:
@@ -140,7 +138,7 @@ class Endpoint(Provider):
             kind = _header(response, b"content-type")
             if response.status_code != 200 or kind.startswith((b"application/json", b"text/html")):
                 # An error, or a server that answers in one piece all the same.
-                for chunk in chunks_of(restored(wire.read(await self._json(response)), names)):
+                for chunk in chunks_of(_sound(wire.read(await self._json(response)), names)):
                     yield chunk
                 return
 
@@ -163,7 +161,7 @@ class Endpoint(Provider):
                     raise
             if (reply := decoder.finish(reader.unfinished())) is None:
                 raise NetworkError("the stream ended before the reply was complete.")
-            reply = restored(reply, names) if names else reply
+            reply = _sound(reply, names)
             for chunk in (*decoder.rest(), *reply.tool_calls, reply):
                 yield chunk
             await _drain(pieces)
@@ -249,6 +247,20 @@ class Endpoint(Provider):
         if advice := self._advise(error):
             error.add_note(advice)
         return error
+
+
+def _sound(reply: Reply, names: dict[str, str]) -> Reply:
+    """A field of the wrong type would fail later, far from its cause, or spoil a budget."""
+    usage = reply.usage
+    parts = usage.cached_tokens, usage.reasoning_tokens, usage.cache_write_tokens
+    if min(usage.input_tokens, usage.output_tokens, *parts, usage.cost or 0) < 0:
+        raise ValueError("its usage is negative")
+    texts = [reply.id, reply.model, reply.finish_reason]
+    for call in reply.tool_calls:
+        texts += call.id, call.name
+    if {*map(type, texts)} != {str}:
+        raise TypeError("an id or a name is not text")
+    return restored(reply, names) if names else reply
 
 
 def _encode(body: dict[str, Any], request: Request) -> bytes:

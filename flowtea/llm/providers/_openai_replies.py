@@ -42,9 +42,11 @@ def read_reply(data: Mapping[str, Any], origin: str) -> Reply:
 
 
 def _echo(origin: str, message: Mapping[str, Any], extras: list[Any]) -> dict[str, Any] | None:
-    """DeepSeek, OpenRouter and Gemini each want something back with a turn that called tools."""
+    """DeepSeek, OpenRouter, Gemini and Ollama each want something back with a turn of calls."""
     names = ("reasoning_content", "reasoning_details")
     fields = {name: message[name] for name in names if message.get(name)}
+    if reasoning := message.get("reasoning"):
+        return {"origin": origin, "fields": fields, "calls": extras, "reasoning": reasoning}
     return {"origin": origin, "fields": fields, "calls": extras} if fields or any(extras) else None
 
 
@@ -199,6 +201,7 @@ class Decoder:
         if self._calls is not None:
             kept = {
                 "reasoning_content": reasoning * self._wants_reasoning_back,
+                "reasoning": reasoning * (not self._wants_reasoning_back),
                 "reasoning_details": self._details,
             }
             echo = _echo(self._origin, kept, self._calls.extras())

@@ -30,6 +30,7 @@ class Dialect:
     packed_embeddings: bool = False
     needs_reasoning_content: bool = False
     needs_signature: bool = False
+    takes_reasoning: bool = False
     obeys_tool_choice: bool = False
     schemas: Literal["strict", "plain", "none"] = "plain"
 
@@ -125,6 +126,8 @@ class ChatCompletions:
             # Only to the server that it came from: others refuse fields that they do not know.
             if message.echo and message.echo.get("origin") == self._origin:
                 written |= message.echo.get("fields", {})
+                if self._dialect.takes_reasoning and message.echo.get("reasoning"):
+                    written["reasoning"] = message.echo["reasoning"]
                 for call, extra in zip(
                     written["tool_calls"], message.echo.get("calls", ()), strict=False
                 ):

@@ -44,8 +44,13 @@ def azure(
 
     # The portal offers whole request URLs to copy.
     root = base.path.partition("/openai/")[0].rstrip("/").removesuffix("/openai")
-    version = api_version or base.params.get("api-version") or os.environ.get("OPENAI_API_VERSION")
-    route = f"deployments/{quote(name, safe='')}" if version else "v1"
+    usual = None if "/openai/v1" in base.path else os.environ.get("OPENAI_API_VERSION")
+    version = api_version or base.params.get("api-version") or usual
+    route = (
+        f"deployments/{quote(name, safe='')}"
+        if version and version not in ("v1", "preview")
+        else "v1"
+    )
     base = base.copy_with(path=f"{root}/openai/{route}", query=None)
     wire = ChatCompletions(
         name, base.copy_set_param("api-version", version) if version else base, OPENAI

@@ -1,0 +1,30 @@
+"""Load tests and evaluations of a model, a workflow or any node."""
+
+from ._evaluation import evaluate, prompted
+from ._histogram import Distribution
+from ._inputs import prompts
+from ._load import load
+from ._load_result import LoadResult
+from ._scorers import contains, exact, judge, numeric, regex, schema
+from ._scores import Evaluation, Score, Variant
+from ._sweep import Sweep, sweep
+
+__all__ = [
+    "Distribution",
+    "Evaluation",
+    "LoadResult",
+    "Score",
+    "Sweep",
+    "Variant",
+    "contains",
+    "evaluate",
+    "exact",
+    "judge",
+    "load",
+    "numeric",
+    "prompted",
+    "prompts",
+    "regex",
+    "schema",
+    "sweep",
+]

@@ -1,0 +1,70 @@
+"""Watching the client itself, since a load test must say when that was the bottleneck."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+
+from ..middleware import ambient
+from ..middleware._line import clock
+from ..net._pool import current_pool
+from ._histogram import Histogram
+
+_EVERY = 0.01
+_BUSY = 0.85
+_LAG, _LAG_SHARE = 0.01, 0.05
+
+
+class Gauge:
+    peak = _total = _samples = 0
+
+    def add(self, value: int) -> None:
+        self.peak, self._total = max(self.peak, value), self._total + value
+        self._samples += 1
+
+    @property
+    def mean(self) -> float:
+        return self._total / (self._samples or 1)
+
+
+class Client:
+    def __init__(self) -> None:
+        self.running = 0
+        self.lag, self.connect = Histogram(), Histogram()
+        self.in_flight, self.on_the_wire = Gauge(), Gauge()
+        self.waits = ambient.Waits()
+        self.cpu = 0.0
+        self._held = False
+        self._out_of_sockets = False
+
+    async def watch(self, start: float) -> None:
+        """From `start` until it is cancelled."""
+        pool = current_pool()
+        pool.timers.append(self.connect.add)  # most connections are made while warming up
+        try:
+            await asyncio.sleep(start - clock())
+            wall, work = clock(), time.thread_time()
+            while True:
+                self.in_flight.add(self.running)
+                self.on_the_wire.add(pool.in_use)
+                self._held |= self.waits.now > 0
+                self._out_of_sockets |= pool.in_use >= pool.size
+                due = clock() + _EVERY
+                try:
+                    await asyncio.sleep(_EVERY)
+                finally:  # a loop that was blocked to the end counts too
+                    self.lag.add(max(clock() - due, 0))
+                    self.cpu = (time.thread_time() - work) / max(clock() - wall, _EVERY)
+        finally:
+            pool.timers.remove(self.connect.add)
+
+    def limits(self, latency: float, most_in_flight: int | None) -> list[str]:
+        lag = found.p99 if (found := self.lag.distribution()) else 0.0
+        reasons = {
+            f"its event loop was {self.cpu:.0%} busy": self.cpu > _BUSY,
+            f"its event loop ran {lag * 1000:.0f} ms late": lag > max(_LAG, _LAG_SHARE * latency),
+            "requests waited for one of its own limits": self._held,
+            "it ran out of sockets; raise `ulimit -n`": self._out_of_sockets,
+            "it reached `max_in_flight`": self.in_flight.peak == most_in_flight,
+        }
+        return [reason for reason, holds in reasons.items() if holds]

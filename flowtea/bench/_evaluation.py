@@ -1,0 +1,175 @@
+"""An evaluation: a job for each variant, which runs a row and scores it."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import os
+import re
+import secrets
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from inspect import isawaitable
+from pathlib import Path
+from typing import Any, Unpack
+from urllib.parse import quote
+
+from .. import core, jobs, llm
+from ..core._node import require_node
+from ..core.checks import require_count
+from ..core.composite import Composite
+from ..jobs._recorder import place
+from ..middleware._line import clock
+from ..workflow import Workflow
+from ._inputs import takes_text
+from ._scorers import Row, Scorer, text_of
+from ._scores import Evaluation, summarise
+
+_FIELD = re.compile(r"\{(\w[\w -]*)\}")
+
+
+@dataclass(frozen=True)
+class _Columns:
+    """What a job asks of a workflow, to check its rows before it begins."""
+
+    names: list[str]
+    optional: frozenset[str] = frozenset()
+
+    def certain(self) -> list[str]:
+        return self.names
+
+    def possible(self) -> set[str]:
+        return {*self.names, *self.optional}
+
+
+def _needing(columns: _Columns, node: core.Node[Any, Any]) -> core.Node[Any, Any]:
+    named = Composite(node._name, node)
+    vars(named)["_needs"] = columns
+    return named
+
+
+def prompted(
+    target: llm.Model | core.Node[str, Any], template: str, **options: Unpack[llm.Options]
+) -> core.Node[Row, Any]:
+    """Fill each `{column}` of `template` from a row, for a model or a node that takes text."""
+
+    def prompt(row: Row) -> str:
+        return _FIELD.sub(lambda field: text_of(row[field[1]]), template)
+
+    node = llm.call(target, **options) if isinstance(target, llm.Model) else target
+    return _needing(_Columns(_FIELD.findall(template)), core.map(prompt) | node)
+
+
+async def evaluate(
+    variants: Mapping[str, llm.Model | core.Node[Any, Any]],
+    rows: Any,
+    scorers: Mapping[str, Scorer] | Sequence[Scorer],
+    *,
+    folder: str | os.PathLike[str] = "evaluation",
+    input: str = "input",
+    output: str | None = None,
+    limit: int | None = None,
+    on_progress: Callable[[str, jobs.Status], object] | None = None,
+    **options: Any,
+) -> Evaluation:
+    """Run each variant on every row and score it, as a job in `folder` with these `options`.
+
+    A model, or a node that takes text, gets the column `input`. Any other gets the row. Run again,
+    it scores afresh and pays only for requests that have changed.
+    """
+    named = _named(scorers)
+    require_count("limit", 1 if limit is None else limit)
+    if not (isinstance(variants, Mapping) and variants):
+        raise TypeError("`variants` has a model or a node for each name: {'small': model}.")
+    if isinstance(rows, AsyncIterable):
+        rows = [row async for row in rows]
+    elif isinstance(rows, Iterator):  # each variant reads them
+        rows = list(rows)
+    flows = {name: _scored(target, named, input, output) for name, target in variants.items()}
+    outputs = {name: Path(folder, f"{quote(name, safe=' ')}.jsonl") for name in variants}
+    for name, flow in flows.items():
+        # Nothing tells whether a prompt or a scorer was edited, so no row counts as finished.
+        options["version"] = secrets.token_hex(8)
+        options["on_progress"] = on_progress and partial(on_progress, name)
+        await jobs.run(flow, rows, outputs[name], limit=limit, **options)
+    return await asyncio.to_thread(summarise, outputs, list(named), limit)
+
+
+def _named(scorers: Mapping[str, Scorer] | Sequence[Scorer]) -> Mapping[str, Scorer]:
+    if isinstance(scorers, Iterable) and not isinstance(scorers, Mapping):
+        named = {getattr(scorer, "__name__", "score"): scorer for scorer in scorers}
+        if len(named) < len(scorers):
+            raise ValueError("two scorers have one name. Pass them as a dict, by your own names.")
+        scorers = named
+    if not (isinstance(scorers, Mapping) and scorers and all(map(callable, scorers.values()))):
+        raise TypeError("`scorers` is a list or a dict of functions, such as [bench.exact()].")
+    return scorers
+
+
+def _scored(
+    target: Any, scorers: Mapping[str, Scorer], input: str, key: str | None
+) -> core.Node[Any, Any]:
+    if isinstance(target, llm.Model) or takes_text(require_node(target, "a variant")):
+        target = prompted(target, f"{{{input}}}")
+
+    async def score(row: Any) -> dict[str, Any]:
+        began = clock()
+        with llm.Tally() as tally:
+            outputs = await target.collect([row])
+        seconds = await _first_timing(clock() - began)
+        output = _output(outputs, row, key, isinstance(target, Workflow))
+        scores = {name: await _score(name, scorer, output, row) for name, scorer in scorers.items()}
+        used = {"seconds": seconds, "tokens": tally.usage.total_tokens, "cost": tally.usage.cost}
+        return {"output": output, "scores": scores, **used}
+
+    own = getattr(target, "_needs", _Columns([]))
+    read = [column for scorer in scorers.values() for column in getattr(scorer, "columns", ())]
+    return _needing(_Columns([*own.certain(), *read], frozenset(own.possible())), core.map(score))
+
+
+async def _first_timing(seconds: float) -> float | None:
+    """A replay takes no time, so a row keeps the time of the run that made its calls."""
+    log, _ = place.get()
+    if not (calls := sorted(log.taken)):
+        return seconds
+    replayed = any(call in log.task.calls for call in calls)
+
+    async def timing(calls: list[bytes]) -> float | None:
+        return None if replayed else seconds
+
+    return await jobs.recorded(timing)(calls)
+
+
+def _output(outputs: list[Any], row: Any, key: str | None, is_state: bool) -> Any:
+    if len(outputs) > 1 and all(isinstance(piece, str) for piece in outputs):
+        return "".join(outputs)
+    last = outputs[-1] if outputs else None
+    if is_state and key is None:
+        assert last is not None
+        new = [name for name in last if name not in row]
+        key = (
+            new[0] if len(new) == 1 else next((k for k in ("output", "content") if k in new), None)
+        )
+        if key is None:
+            error = ValueError(f"say which key to score with `output`: {', '.join(new)}.")
+            vars(error)["general"] = True  # so that the job stops early
+            raise error
+    if key is not None and isinstance(last, Mapping):
+        return last[key]
+    for field in ("content", "output"):  # of a reply, a tool loop, an agent or a strategy
+        if type(last).__module__.startswith("flowtea.") and hasattr(last, field):
+            return getattr(last, field)
+    return last
+
+
+async def _score(name: str, scorer: Scorer, output: Any, row: Any) -> float:
+    try:
+        score = scorer(output, row)
+        value = float(await score if isawaitable(score) else score)
+        if not math.isfinite(value):
+            raise ValueError(f"a score cannot be {value}.")
+    except Exception as error:
+        error.add_note(f"This was the scorer `{name}`.")
+        raise
+    return value

@@ -1,0 +1,89 @@
+"""What a load test sends."""
+
+from __future__ import annotations
+
+import os
+import random
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, count, cycle, islice
+from pathlib import Path
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
+
+from ..core import Node
+from ..core.checks import require_count
+from ..jobs import JobError
+from ..jobs._files import Malformed
+from ..jobs._source import Source
+
+# Each is one token, with its space, in the common vocabularies.
+_VOCABULARY = """
+    time year people way day man thing world life hand part child eye place work week case point
+    group number fact water room mother area money story month book job word side kind head house
+    friend father power hour game line end law car city name team idea body back face door art
+"""
+_WORDS = _VOCABULARY.split()
+_MOST_KEPT = 100_000
+_COLUMNS = ("prompt", "messages", "input", "text", "question")
+
+
+def prompts(tokens: int = 100, seed: int = 0) -> Iterator[str]:
+    """Endless prompts of about `tokens` tokens. They differ from the start, so no cache helps."""
+    require_count("tokens", tokens)
+    chance = random.Random(seed)
+    return (" ".join(chance.choices(_WORDS, k=tokens)) for _ in count())
+
+
+def takes_text(node: Node[Any, Any]) -> bool:
+    kinds = (
+        get_args(node._takes) if get_origin(node._takes) in (Union, UnionType) else [node._takes]
+    )
+    return str in kinds
+
+
+def endless(inputs: Any, node: Node[Any, Any]) -> Iterator[Any]:
+    """The inputs, and then the first 100,000 of them again and again."""
+    if isinstance(inputs, str | os.PathLike):
+        inputs = _read(Path(inputs), node)
+    elif isinstance(inputs, Mapping) or not isinstance(inputs, Iterable):
+        raise TypeError("`inputs` is a path or an iterable, such as [prompt] or bench.prompts().")
+    rest = iter(inputs)
+    if not (first := [*islice(rest, 1)]):
+        raise ValueError("there are no inputs.")
+    return _again(chain(first, rest))
+
+
+def _again(inputs: Iterator[Any]) -> Iterator[Any]:
+    kept: list[Any] = []
+    for item in inputs:
+        if len(kept) < _MOST_KEPT:
+            kept.append(item)
+        yield item
+    yield from cycle(kept)
+
+
+def _read(path: Path, node: Node[Any, Any]) -> list[Any]:
+    """Beforehand, so that neither the disk nor a bad row disturbs the test."""
+    if path.suffix.lower() == ".txt":
+        try:
+            with path.expanduser().open(encoding="utf-8-sig") as file:
+                return [*islice(filter(None, map(str.strip, file)), _MOST_KEPT)]
+        except (OSError, UnicodeError) as error:
+            raise JobError(f"{path} cannot be read as UTF-8 text: {error}") from None
+    as_text, needs = takes_text(node), getattr(node, "_needs", None)
+    source = Source(path, "utf-8", None, _COLUMNS if as_text else needs.possible() if needs else ())
+    try:
+        rows = [*islice(source.at_hand(), _MOST_KEPT)]
+    finally:
+        source.close()
+    if bad := next((row for row in rows if isinstance(row, Malformed)), None):
+        raise JobError(bad.problem)
+    return [_prompt_in(row, path) for row in rows] if as_text else rows
+
+
+def _prompt_in(row: Any, path: Path) -> Any:
+    if not isinstance(row, Mapping):
+        return row
+    if (name := next((c for c in (row if len(row) == 1 else _COLUMNS) if c in row), None)) is None:
+        raise JobError(f"{path} needs a column called `prompt`. It has: {', '.join(row)}.")
+    return row[name]

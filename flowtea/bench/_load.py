@@ -1,0 +1,188 @@
+"""A load test: each input runs a private copy of the node, on a schedule or as others end."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import random
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from math import inf
+from typing import Any, BinaryIO, Literal
+
+import orjson
+
+from .. import core, llm
+from ..core import garbage
+from ..core._node import require_node
+from ..core.checks import require_count, require_number, require_seconds
+from ..core.composite import Attempt, Supervised
+from ..core.waiting import outlast
+from ..middleware import ambient
+from ..middleware._line import clock
+from ._client import Client
+from ._inputs import endless
+from ._load_result import MEASURES, LoadResult, Totals
+from ._probe import Probe, Trace, timed_output, trace
+
+
+@dataclass(frozen=True, slots=True)
+class _Plan:
+    concurrency: int
+    rate: float | None
+    poisson: bool
+    duration: float
+    requests: float
+    warmup: float
+    seed: int
+    timeout: float | None
+
+
+async def load(
+    target: core.Node[Any, Any] | llm.Model,
+    inputs: Any,
+    *,
+    concurrency: int | None = None,
+    rate: float | None = None,
+    arrivals: Literal["constant", "poisson"] = "constant",
+    duration: float | None = None,
+    requests: int | None = None,
+    warmup: float = 0,
+    goal: Mapping[str, float] | None = None,
+    timeout: float | None = 120,
+    seed: int = 0,
+    max_in_flight: int = 10_000,
+    rows: str | os.PathLike[str] | None = None,
+) -> LoadResult:
+    """Keep `concurrency` requests in flight, or start `rate` a second whatever becomes of them.
+
+    After `warmup` seconds that do not count, it starts requests for `duration` seconds or until
+    there have been `requests`, and then waits for them. `inputs` are used again when they run out.
+    Retries, caches and adaptive limits are off.
+    """
+    node = as_node(target)
+    if (concurrency is None) == (rate is None):
+        raise ValueError("give either `concurrency` or `rate`.")
+    if arrivals not in ("constant", "poisson"):
+        raise ValueError(f"`arrivals` is constant or poisson, not {arrivals!r}.")
+    require_number("rate", rate)
+    require_seconds("duration", duration)
+    require_seconds("warmup", warmup, zero=True)
+    require_seconds("timeout", timeout)
+    require_count("requests", 1 if requests is None else requests)
+    width = max_in_flight if concurrency is None else concurrency
+    require_count("max_in_flight" if rate else "concurrency", width)
+    for name, most in (goal or {}).items():
+        if name not in MEASURES:
+            raise ValueError(f"a goal limits some of {', '.join(MEASURES)}; not {name!r}.")
+        require_seconds(name, most)
+    sizes = duration or (inf if requests else 30), requests or inf, warmup
+    plan = _Plan(width, rate, arrivals == "poisson", *sizes, seed, timeout)
+    supply = endless(inputs, node)
+    with open(rows, "wb") if rows else nullcontext() as file, garbage.room_for(width):
+        return await _Test(plan, Totals(goal or {}), file).run(node, supply)
+
+
+def as_node(target: core.Node[Any, Any] | llm.Model) -> core.Node[Any, Any]:
+    if isinstance(target, llm.Model):
+        return llm.stream(target)
+    return require_node(target, "the target of a load test")
+
+
+class _Test:
+    def __init__(self, plan: _Plan, totals: Totals, file: BinaryIO | None) -> None:
+        self._plan, self._totals, self._file = plan, totals, file
+        self._client = Client()
+        self._start = clock() + plan.warmup
+        self._end = self._start + plan.duration
+        self._begun = self._counted = 0
+        self._is_over = False
+
+    async def run(self, node: core.Node[Any, Any], inputs: Iterator[Any]) -> LoadResult:
+        flow = Supervised(node.filter(timed_output), self._request, self._plan.concurrency)
+        watching = asyncio.ensure_future(self._client.watch(self._start))
+        token = ambient.waits.set(self._client.waits)
+        try:
+            with ambient.applying(inner=(Probe(),), bare=True):
+                async with flow.open(self._schedule(inputs)) as run:
+                    async for _ in run:
+                        pass
+        finally:
+            ambient.waits.reset(token)
+            watching.cancel()
+            await outlast([watching])
+        _, _, *own, _ = run.stats().items()
+        return self._result({name: stats.seconds / (self._begun or 1) for name, stats in own})
+
+    async def _schedule(self, inputs: Iterator[Any]) -> AsyncIterator[tuple[float | None, Any]]:
+        plan, chance = self._plan, random.Random(self._plan.seed)
+        first, offset = self._start - plan.warmup, 0.0
+        for number, item in enumerate(inputs, 1):
+            if self._is_over or (plan.rate and first + offset >= self._end):
+                return
+            if (wait := first + offset - clock()) > 0:
+                await asyncio.sleep(wait)
+            yield (first + offset if plan.rate else None), item
+            if plan.rate:
+                offset = (
+                    offset + chance.expovariate(plan.rate) if plan.poisson else number / plan.rate
+                )
+            elif number < plan.concurrency:  # or they would stay in step, and come in waves
+                offset = plan.warmup / 2 * number / plan.concurrency
+
+    async def _request(self, ticket: tuple[float | None, Any], attempt: Attempt) -> None:
+        (due, item), now = ticket, clock()
+        own = Trace(now if due is None else due, now)
+        if self._is_over or own.scheduled >= self._end:
+            self._is_over = True
+            return
+        counts = own.scheduled >= self._start
+        self._begun, self._counted = self._begun + 1, self._counted + counts
+        index, self._is_over = self._counted - 1, self._counted >= self._plan.requests
+        token, error = trace.set(own), None
+        self._client.running += 1
+        try:
+            async with asyncio.timeout(self._plan.timeout):
+                error = (await attempt(item)).error
+        except TimeoutError:
+            error = TimeoutError(f"no end within {self._plan.timeout:g} s.")
+        finally:
+            self._client.running -= 1
+            trace.reset(token)
+        if counts:
+            row = self._totals.add(own, clock(), item, error)
+            if self._file:
+                times = {"scheduled": own.scheduled - self._start, "began": now - own.scheduled}
+                self._file.write(orjson.dumps({"index": index, **times, **row}) + b"\n")
+
+    def _result(self, nodes: dict[str, float]) -> LoadResult:
+        plan, totals, client = self._plan, self._totals, self._client
+        counts, times = totals.counts, {n: h.distribution() for n, h in totals.times.items()}
+        seconds = max(totals.last_end - self._start, min(clock(), self._end) - self._start, 1e-9)
+        in_flight, on_the_wire = (
+            {"mean": gauge.mean, "max": gauge.peak}
+            for gauge in (client.in_flight, client.on_the_wire)
+        )
+        usual = times["latency"].p50 if times["latency"] else 0.0
+        return LoadResult(
+            concurrency=None if plan.rate else plan.concurrency,
+            rate=plan.rate,
+            seconds=seconds,
+            requests=self._counted,
+            failed=totals.errors.total(),
+            requests_per_second=counts["succeeded"] / seconds,
+            goodput=counts["good"] / seconds,
+            tokens_per_second=counts["output_tokens"] / seconds,
+            **{name: counts[name] for name in ("good", "input_tokens", "output_tokens", "chunks")},  # type: ignore[arg-type]
+            **times,  # type: ignore[arg-type]
+            errors=dict(totals.errors.most_common()),
+            failures=totals.failures,
+            nodes=nodes,
+            in_flight=in_flight,
+            on_the_wire=on_the_wire if on_the_wire["max"] else None,
+            loop_lag=client.lag.distribution(),
+            connect=client.connect.distribution(),
+            client_cpu=client.cpu,
+            client_limited=client.limits(usual, plan.concurrency if plan.rate else None),
+        )

@@ -1,0 +1,72 @@
+"""Timing one request's model calls, wherever in its graph they are made."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from operator import sub
+from typing import Any
+
+from ..llm import Reply
+from ..middleware import Middleware
+from ..middleware._line import clock
+
+
+@dataclass(slots=True)
+class Trace:
+    scheduled: float
+    began: float
+    sent: float | None = None
+    first_token: float | None = None
+    first_output: float | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    chunks: int = 0
+    gaps: list[float] = field(default_factory=list)
+    later_tokens: int = 0
+    """Of its streams, without the first of each."""
+
+    def send(self) -> None:
+        if self.sent is None:
+            self.sent = clock()
+
+
+trace: ContextVar[Trace] = ContextVar("flowtea.trace")
+
+
+def timed_output(output: object) -> bool:
+    if (own := trace.get()).first_output is None:
+        own.first_output = clock()
+    return False
+
+
+class Probe(Middleware):
+    async def call(self, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+        (own := trace.get()).send()
+        result = await fn(*args, **kwargs)
+        own.input_tokens += result.usage.input_tokens
+        own.output_tokens += result.usage.output_tokens
+        return result
+
+    async def stream(self, fn: Any, /, *args: Any, **kwargs: Any) -> AsyncGenerator[Any]:
+        (own := trace.get()).send()
+        times, counted = [], 0
+        try:
+            async with aclosing(fn(*args, **kwargs)) as chunks:
+                async for chunk in chunks:
+                    if type(chunk) is Reply:
+                        own.input_tokens += chunk.usage.input_tokens
+                        counted = chunk.usage.output_tokens
+                    else:
+                        times.append(clock())
+                    yield chunk
+        finally:
+            own.output_tokens += (tokens := counted or len(times))  # some servers do not count
+            own.chunks += len(times)
+            if times and (own.first_token is None or times[0] < own.first_token):
+                own.first_token = times[0]
+            if len(times) > 1:
+                own.gaps += map(sub, times[1:], times)
+                own.later_tokens += max(tokens - 1, 1)

@@ -1,0 +1,94 @@
+"""One result as text, JSON or a page. What a model or a row says stays text in each."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import orjson
+
+from ..jobs._runner import as_json
+
+if TYPE_CHECKING:
+    from ._charts import Chart
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_LONGEST_EXCERPT = 2000
+_PROSE_ROWS, _PROSE_WIDTH = 3, 200
+
+
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    prose: bool = False
+    """Its cells are for reading. A terminal gets only the start of it."""
+
+
+class Report(ABC):
+    @abstractmethod
+    def _title(self) -> str: ...
+
+    @abstractmethod
+    def _parts(self) -> Iterator[str | Table | Chart]:
+        """A string is a warning."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a `.json` file, or a `.html` page that needs nothing else."""
+        require_format(path)
+        if Path(path).suffix.lower() == ".json":
+            options = orjson.OPT_INDENT_2 | orjson.OPT_NON_STR_KEYS
+            data = orjson.dumps({"version": 1, **vars(self)}, option=options)
+        else:
+            data = self._page().encode()
+        Path(path).write_bytes(data)
+
+    def _page(self) -> str:
+        import jinja2
+
+        source = files(__package__).joinpath("report.html").read_text("utf-8")
+        template = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(source)
+        return template.render(title=self._title(), parts=self._parts())
+
+    def __str__(self) -> str:
+        from rich import box, console, table
+
+        out = console.Console(
+            file=(text := io.StringIO()), width=100, markup=False, emoji=False, color_system=None
+        )
+        out.print(self._title())
+        for part in self._parts():
+            if isinstance(part, str):
+                out.print(f"\nWarning: {part}")
+            elif isinstance(part, Table) and part.rows:
+                out.print(f"\n{part.title}")
+                shown = table.Table(*part.header, box=box.SIMPLE_HEAD, show_edge=False)
+                for row in part.rows[: _PROSE_ROWS if part.prose else None]:
+                    shown.add_row(*(cell[:_PROSE_WIDTH] for cell in row))
+                out.print(shown)
+        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def require_format(path: str | os.PathLike[str]) -> None:
+    if Path(path).suffix.lower() not in (".json", ".html"):
+        raise ValueError(f"a report's name must end in .json or .html, unlike {path}.")
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 0.9995:
+        return f"{seconds:,.2f} s"
+    return f"{seconds * 1000:.3g} ms" if seconds >= 1e-4 else f"{seconds * 1000:.2f} ms"
+
+
+def excerpt(value: object) -> str:
+    try:
+        text = value if isinstance(value, str) else as_json(value).decode()
+    except (TypeError, ValueError):
+        text = repr(value)
+    return _CONTROLS.sub("", text[:_LONGEST_EXCERPT]) + "…" * (len(text) > _LONGEST_EXCERPT)

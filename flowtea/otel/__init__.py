@@ -1,0 +1,5 @@
+"""OpenTelemetry spans for a run's nodes, model calls and tools."""
+
+from ._tracing import Tracing
+
+__all__ = ["Tracing"]

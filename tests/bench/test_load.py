@@ -1,0 +1,156 @@
+"""On a virtual clock, so every time is exact."""
+
+import asyncio
+import itertools
+import json
+from pathlib import Path
+
+import pytest
+
+import flowtea as ft
+from flowtea import bench, jobs, llm
+from flowtea.testing import ScriptedModel
+from tests.support.clock import VirtualLoop, now
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio", {"loop_factory": VirtualLoop}
+
+
+def near(value):
+    return pytest.approx(value, rel=0.002)
+
+
+def talker(script="a b c d e", **settings):
+    return ScriptedModel(script, latency=0.2, token_delay=0.05, **settings)
+
+
+async def test_a_closed_loop_measures_what_the_model_does():
+    result = await bench.load(talker(), ["Hi"], concurrency=10, requests=50, rows="rows.jsonl")
+    assert (result.requests, result.failed, result.output_tokens) == (50, 0, 250)
+    times = result.ttft.p50, result.itl.p99, result.tpot.mean, result.latency.max
+    assert times == near((0.2, 0.05, 0.05, 0.4))
+    assert (result.itl.count, result.in_flight["max"], result.on_the_wire) == (200, 10, None)
+    assert (result.requests_per_second, result.tokens_per_second) == near((25, 125))
+    assert list(result.nodes) == ["llm.stream"]
+    rows = [json.loads(line) for line in Path("rows.jsonl").read_text().splitlines()]
+    assert sorted(row["index"] for row in rows) == list(range(50))
+    assert (rows[-1]["scheduled"], rows[-1]["ttft"]) == near((1.6, 0.2))
+
+
+async def test_a_whole_tool_loop_is_one_request():
+    async def look() -> str:
+        await asyncio.sleep(1)
+        return "x"
+
+    model = talker(lambda r: "Yes. No." if len(r.messages) > 1 else llm.ToolCall("1", "look"))
+    flow = llm.stream(model, tools=[look]) | llm.text | llm.sentences
+    result = await bench.load(flow, ["Hi"], rate=2, duration=2)
+    times = result.ttft.p50, result.itl.max, result.latency.p50
+    assert (result.requests, times) == (4, near((0.2, 0.05, 1.45)))
+    assert result.first_output.p50 >= 1.4
+
+
+async def test_the_warm_up_does_not_count_and_poisson_arrivals_follow_their_seed():
+    async def arrivals(**options):
+        began, seen = now(), []
+        node = ft.map(lambda _: seen.append(round(now() - began, 6)))
+        return await bench.load(node, [0], rate=100, duration=5, **options), seen
+
+    result, seen = await arrivals(warmup=1)
+    assert (result.requests, len(seen), result.requests_per_second) == (500, 600, near(500 / 4.99))
+    runs = [(await arrivals(arrivals="poisson", seed=seed))[1] for seed in (1, 1, 2)]
+    gaps = [b - a for a, b in itertools.pairwise(runs[0])]
+    assert runs[0] == runs[1] != runs[2]
+    assert (len(gaps), sum(gap > 0.01 for gap in gaps)) == pytest.approx(
+        (500, 500 / 2.718), rel=0.15
+    )
+
+
+async def test_a_stall_of_the_client_cannot_hide_in_an_open_loop():
+    def work(number):
+        asyncio.get_running_loop().now += number == 50
+
+    result = await bench.load(ft.map(work), range(1000), rate=100, duration=4)
+    assert (result.requests, result.latency.p50) == (400, 0)
+    assert (result.latency.p90, result.latency.max) == pytest.approx((0.6, 1), abs=0.02)
+
+
+async def test_retries_caches_and_adaptive_limits_are_off():
+    guards = [ft.Cache("cache.db"), ft.Retry(5), ft.RateLimit(), ft.RateLimit(rps=1e6, burst=99)]
+    refusal = llm.RateLimitError("Slow down", status=429, headers={"retry-after": "30"})
+    model = talker(itertools.cycle([refusal, "a"]), middleware=guards)
+    result = await bench.load(model, ["Same"], concurrency=10, requests=20)
+    assert (len(model.requests), result.errors) == (20, {"RateLimitError 429": 10})
+    assert (now(), result.failures[0]["input"]) == (near(0.4), "Same")
+
+
+async def test_goodput_counts_what_met_the_goal_and_a_hang_is_an_error():
+    sleep = ft.map(asyncio.sleep)
+    result = await bench.load(
+        sleep, [1, 3, 999], rate=3, duration=3, goal={"latency": 2}, timeout=5
+    )
+    assert (result.good, result.latency.count, result.errors) == (3, 6, {"TimeoutError": 3})
+    assert result.goodput == near(3 / result.seconds)
+
+
+async def test_a_run_that_the_client_limited_is_flagged():
+    paced = talker(middleware=[ft.RateLimit(rps=5)])
+    held = await bench.load(paced, ["Hi"], rate=10, duration=1)
+    capped = await bench.load(talker(), ["Hi"], rate=100, duration=1, max_in_flight=5)
+    assert held.client_limited == ["requests waited for one of its own limits"]
+    assert ("max_in_flight" in capped.client_limited[-1], capped.latency.max > 5) == (True, True)
+
+
+async def test_a_sweep_finds_the_capacity():
+    serve = asyncio.Semaphore(3)  # 30 a second
+
+    async def work(_):
+        async with serve:
+            await asyncio.sleep(0.1)
+
+    found = await bench.sweep(ft.map(work), [0], {"latency": 0.15}, rate=5, duration=5)
+    assert 28.5 <= found.best <= 30.5
+    assert [run.rate for run in found.runs][:3] == [5, 10, 20]
+    assert (await bench.sweep(ft.map(work), [0], {"latency": 0.01}, duration=2)).best is None
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.txt", "\ufeffone\r\n\r\ntwo\r\n"),
+        ("a.csv", "id;Prompt\n1;one\n2;two\n"),
+        ("a.jsonl", '"one"\n{"messages": [{"role": "user", "content": "two"}]}\n'),
+    ],
+)
+async def test_prompts_come_from_a_file_and_are_used_again(name, text):
+    Path(name).write_text(text, "utf-8")
+    await bench.load(model := talker(), name, concurrency=1, requests=3)
+    assert [request.messages[0].text for request in model.requests] == ["one", "two", "one"]
+
+
+def test_synthetic_prompts_have_their_length_and_differ():
+    first, second = itertools.islice(bench.prompts(30, seed=1), 2)
+    assert (len(first.split()), first != second, next(bench.prompts(30, seed=1))) == (
+        30,
+        True,
+        first,
+    )
+
+
+@pytest.mark.parametrize(
+    ("inputs", "options", "message"),
+    [
+        (["a"], {}, "either"),
+        ([], {"rate": 1}, "no inputs"),
+        ("Hello", {"rate": 1}, "Hello cannot be read"),
+        (["a"], {"rate": 1, "goal": {"p99": 1}}, "a goal limits"),
+        (["a"], {"rate": 0}, "above 0"),
+    ],
+)
+async def test_mistakes_are_named(inputs, options, message):
+    with pytest.raises((ValueError, jobs.JobError), match=message):
+        await bench.load(talker(), inputs, **options)

@@ -1,0 +1,2 @@
+- {uses: llm.call, with: {prompt: "{{ state.text }} {{ secrets.KEY }}"}, output_key: a}
+- {uses: llm.stream, with: {prompt: "And {{ state.a }}?"}, output_key: b}
