@@ -31,7 +31,8 @@ _SCHEMA = [
     ]
 ]
 _THIS_RUN = [
-    "CREATE TEMP TABLE seen (key BLOB PRIMARY KEY, times) WITHOUT ROWID",
+    "PRAGMA cache_size = -8000",
+    "CREATE TEMP TABLE repeats (key BLOB PRIMARY KEY, times) WITHOUT ROWID",
     "CREATE TEMP TABLE places (position INTEGER PRIMARY KEY, id, version)",
 ]
 _MOST_AT_ONCE = 2000
@@ -74,6 +75,7 @@ class Journal:
 
         await self._database.read(prepare)
         self.old_rows, self._is_open = self.facts["rows"], True
+        self._placed = bytearray(self.old_rows + 1)  # by id: whether this run has come to the row
 
     def _damaged(self) -> StorageError:
         return StorageError(
@@ -88,11 +90,13 @@ class Journal:
     def _look_up(
         self, entries: list[Entry], adding: bool, db: Connection
     ) -> tuple[list[Task], list[Any]]:
-        keys = _numbered(db, [entry.key for entry in entries])
-        known: dict[bytes, Any] = {}
-        if self.old_rows:
-            query = "SELECT key, id, version, ok, worth FROM rows LEFT JOIN results USING (id)"
-            known = {found[0]: found[1:] for found in _among(db, f"{query} WHERE key", keys)}
+        query = (
+            "SELECT key, id, version, ok, worth FROM rows LEFT JOIN results USING (id) WHERE key"
+        )
+        keys = [entry.key for entry in entries]
+        known = {found[0]: found[1:] for found in _among(db, query, keys)}
+        if repeats := self._number_repeats(db, keys, known):
+            known |= {found[0]: found[1:] for found in _among(db, query, repeats)}
         tasks, worths, places, added = [], [], [], []
         for (position, _, version, row), key in zip(entries, keys, strict=True):
             id, stored, ok, worth = known.get(key) or (None, None, None, None)
@@ -102,15 +106,33 @@ class Journal:
                 if id is None:
                     id = self.facts["rows"] = self.facts["rows"] + 1
                     added.append((key, id))
+                    self._placed.append(False)
                 tasks.append(Task(position, id, version, row, {}, stored == version))
             if id is not None:
                 places.append((position, id, version))
+                self._placed[id] = True
         _put(db, "places", places)
         if added:
             _put(db, "rows", added)
             _put(db, "facts", [("rows", self.facts["rows"])])
         self._load_calls([task for task in tasks if task.id <= self.old_rows], db)
         return tasks, worths
+
+    def _number_repeats(
+        self, db: Connection, keys: list[bytes], known: dict[bytes, Any]
+    ) -> list[bytes]:
+        """Follow each key that has come before in this run by how often. Returns those keys."""
+        firsts, repeats = set(), []
+        for place, key in enumerate(keys):
+            if key in firsts or (key in known and self._placed[known[key][0]]):
+                repeats.append(place)
+            firsts.add(key)
+        times = dict(_among(db, "SELECT * FROM repeats WHERE key", [keys[n] for n in repeats]))
+        for place in repeats:
+            count = times[keys[place]] = times.get(keys[place], 0) + 1
+            keys[place] += b"%d" % count
+        _put(db, "repeats", list(times.items()))
+        return [keys[place] for place in repeats]
 
     async def load_calls(self, task: Task) -> None:
         await self._database.read(partial(self._load_calls, [task]))
@@ -201,18 +223,6 @@ class Journal:
         self._database.close()
         if was_open and not self.facts["rows"]:
             self.path.unlink(missing_ok=True)
-
-
-def _numbered(db: Connection, keys: list[bytes]) -> list[bytes]:
-    """Each key, followed by how often it has come before in this run, if it has."""
-    times = dict(_among(db, "SELECT key, times FROM seen WHERE key", keys))
-    numbered = []
-    for key in keys:
-        before = times.get(key, 0)
-        times[key] = before + 1
-        numbered.append(key + b"%d" % before if before else key)
-    _put(db, "seen", list(times.items()))
-    return numbered
 
 
 def _among(db: Connection, query: str, values: list[Any]) -> list[Any]:
