@@ -7,6 +7,7 @@ import resource
 import shutil
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from flowtea import bench, llm
@@ -96,8 +97,10 @@ def beside_aiperf(rounds):
         own = getattr(ours, name).p50
         yield agreeing(f"median {name}, 8 streams", own, "AIPerf", theirs[other]["p50"] / 1000)
     with paced(0.02, 0.005) as url:
-        own = chunks_per_cpu_second(lambda count: load(url, concurrency=100, requests=count))
-        other = chunks_per_cpu_second(lambda count: aiperf(url, 100, count))
+        mine = partial(chunks_per_cpu_second, lambda n: load(url, concurrency=100, requests=n))
+        peer = partial(chunks_per_cpu_second, lambda n: aiperf(url, 100, n))
+        turns = [(mine(), peer()) for _ in range(min(rounds, 3))]
+    own, other = sorted(turns, key=lambda turn: turn[0] / turn[1])[len(turns) // 2]
     figures = f"{own:,.0f}/s", f"AIPerf, {other:,.0f}/s", f"{own / other:.1f} ×"
     yield Row("chunks for one core", *figures, "3 ×", own >= 3 * other)
 

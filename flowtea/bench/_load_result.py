@@ -118,9 +118,8 @@ class Totals:
                 )
             return row | sizes
         for name, histogram in self.times.items():
-            for seconds in trace.gaps if name == "itl" else [row[name]]:
-                if seconds is not None:
-                    histogram.add(seconds)
+            if row[name] is not None:
+                histogram.add(*(trace.gaps if name == "itl" else [row[name]]))
         # A reply that was not streamed has its first token at its end.
         met = {**row, "ttft": row["latency"] if row["ttft"] is None else row["ttft"]}
         good = all((met[name] or 0) <= most for name, most in self._goal.items())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from contextvars import ContextVar
@@ -52,7 +53,7 @@ class Probe(Middleware):
 
     async def stream(self, fn: Any, /, *args: Any, **kwargs: Any) -> AsyncGenerator[Any]:
         (own := trace.get()).send()
-        times, counted = [], 0
+        times, counted, now = [], 0, asyncio.get_running_loop().time
         try:
             async with aclosing(fn(*args, **kwargs)) as chunks:
                 async for chunk in chunks:
@@ -60,7 +61,7 @@ class Probe(Middleware):
                         own.input_tokens += chunk.usage.input_tokens
                         counted = chunk.usage.output_tokens
                     else:
-                        times.append(clock())
+                        times.append(now())
                     yield chunk
         finally:
             own.output_tokens += (tokens := counted or len(times))  # some servers do not count

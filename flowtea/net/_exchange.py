@@ -156,7 +156,7 @@ class Exchange(httpx.AsyncByteStream):
         if content.is_eof():
             return whole
         content._buffer.append(whole)
-        return content._read_nowait(-1)  # which lets the socket go on
+        return content._read_nowait_chunk(-1)  # which lets the socket go on
 
     async def aclose(self) -> None:
         self.close()

@@ -14,6 +14,7 @@ from ._failures import failure, json_or_text
 from ._think import Think
 
 _MOST_MISFITS = 8
+_RARE = {"x_groq", "error"}
 
 
 def read_reply(data: Mapping[str, Any], origin: str) -> Reply:
@@ -114,23 +115,18 @@ class Decoder:
         self._misfits = 0
 
     def decode(self, events: list[tuple[str, bytes]], chunks: list[Chunk]) -> None:
-        position, (before, after) = 0, self._mould
-        while position < len(events):
-            name, data = events[position]
-            if before and (texts := _moulded(events, position, before, after)):
-                self._text += texts
-                chunks += map(Text, texts)
-                position += len(texts)
-                continue
-            if before and data.startswith(before) and data.endswith(after):
-                before, after = self._mould = b"", b""  # or the run would be tried again and again
-            position += 1
+        before, after = self._mould
+        if before and (texts := _moulded(events, before, after)):
+            self._text += texts
+            chunks += map(Text, texts)
+            events = events[len(texts) :]
+        for position, (name, data) in enumerate(events, 1):
             if name != "message" or data[:1] != b"{":
                 if name == "error":
                     raise failure(json_or_text(data), None, {})
                 if data.strip() == b"[DONE]":
                     self.ended = True
-                    return
+                    break
                 if name == "ping" or not data.strip():
                     continue
             event = orjson.loads(data)
@@ -142,8 +138,10 @@ class Decoder:
                         self._text.append(text)
                         chunks.append(Text(text))
                         if self._misfits < _MOST_MISFITS and _only_text(event, choice):
-                            before, after = self._mould = _mould(data, text)
-                            self._misfits += 1
+                            self._mould, self._misfits = _mould(data, text), self._misfits + 1
+                            self._id = self._id or event.get("id") or ""
+                            self._model = self._model or event.get("model") or ""
+                            return self.decode(events[position:], chunks)
                     else:
                         self._read_delta(delta, chunks)
                 if reason := choice.get("finish_reason"):
@@ -152,6 +150,7 @@ class Decoder:
                     self._reason = reason
             if not self._id or event.get("usage") or "error" in event or "x_groq" in event:
                 self._read_envelope(event)
+        return None
 
     def _read_delta(self, delta: Mapping[str, Any], chunks: list[Chunk]) -> None:
         text, reasoning = _read_content(delta)
@@ -221,7 +220,7 @@ class Decoder:
 
 
 def _only_text(event: Mapping[str, Any], choice: Mapping[str, Any]) -> bool:
-    return not (choice.get("finish_reason") or event.get("usage") or "x_groq" in event)
+    return not (choice.get("finish_reason") or event.get("usage") or event.keys() & _RARE)
 
 
 def _mould(data: bytes, text: str) -> tuple[bytes, bytes]:
@@ -234,23 +233,22 @@ def _mould(data: bytes, text: str) -> tuple[bytes, bytes]:
     return data[:start], data[start + len(written) :]
 
 
-def _moulded(events: list[tuple[str, bytes]], start: int, before: bytes, after: bytes) -> list[str]:
-    """The texts of the events from `start` on that fit the mould. One parse reads them all."""
+def _moulded(events: list[tuple[str, bytes]], before: bytes, after: bytes) -> list[str]:
+    """The texts of the first events, as far as they fit the mould. One parse reads them all."""
     written, left, right = [], len(before), -len(after)
-    for name, data in map(events.__getitem__, range(start, len(events))):
-        if not (data[:left] == before and data[right:] == after and name == "message"):
+    for name, data in events:
+        if not (data.startswith(before) and data.endswith(after) and name == "message"):
             break
         written.append(data[left:right])
-    if not written:
-        return written  # type: ignore[return-value]
     try:
         # No string holds a line break, so none can reach into the next.
         texts: list[str] = orjson.loads(b"[%b]" % b",\n".join(written))
-        if len(texts) == len(written) and all(texts) and {*map(type, texts)} == {str}:
-            return texts
     except orjson.JSONDecodeError:
-        pass
-    return []
+        return []
+    for text in texts:
+        if type(text) is not str or not text:
+            return []
+    return texts if len(texts) == len(written) else []
 
 
 def _merge_detail(details: list[dict[str, Any]], detail: Mapping[str, Any]) -> None:
