@@ -51,10 +51,7 @@ def footprint():
 
 
 def soaked(url, size):
-    # Its 429s come at random. A limiter would believe them, and this would take days.
-    from flowtea.middleware._rate_limit import Standby
 
-    Standby._hear = lambda self, error: None
     model = llm.model("openai:m", api_base=url, timeout=0.5, middleware=[ft.Retry(2, delay=0)])
     words, chance = llm.stream(model) | llm.text, random.Random(1)
 

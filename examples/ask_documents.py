@@ -25,7 +25,7 @@ async def main(folder: str, question: str) -> None:
     notes = "\n\n".join(chunk.text for chunk in found)
     reply = await model.call(f"{notes}\n\nAnswer from the text above. {question}")
     print(reply.content)
-    print("Sources:", *dict.fromkeys(chunk.metadata["source"] for chunk in found))
+    print("Sources:", *dict.fromkeys(chunk.metadata["document_id"] for chunk in found))
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ def _remote(path: str) -> tuple[Any, str] | None:
         return url_to_fs(path, use_listings_cache=False)  # type: ignore[no-any-return]
     except ImportError as error:
         raise ActionError(
-            f'{error}. For s3://, run pip install ".[s3]" in a clone of flowtea. '
+            f'{error}. For s3://, run pip install "flowtea[s3]". '
             "gs:// needs gcsfs, and az:// adlfs."
         ) from None
 

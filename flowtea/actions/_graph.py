@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from typing import Any
 
 from .. import stores
@@ -52,6 +51,15 @@ async def query(cypher: str, params: dict[str, Any] | None = None) -> dict[str, 
 
 @action("graph.retrieve_context")
 async def retrieve_context(entity_id: str, hops: int = 2) -> dict[str, Any]:
-    """What is near an entity. Returns `entities` and up to 1,000 `relations`."""
+    """What is near an entity. Returns `entities` and up to 1,000 `relations`, as stored."""
     entities, relations = await _graph().context(entity_id, hops)
-    return {"entities": [*map(asdict, entities)], "relations": [*map(asdict, relations)]}
+    return {
+        "entities": [
+            {"entity_id": e.id, "entity_type": e.type, "properties": e.properties} for e in entities
+        ],
+        "relations": [
+            {"from_entity": r.source, "to_entity": r.target}
+            | {"relation_type": r.type, "properties": r.properties}
+            for r in relations
+        ],
+    }

@@ -75,7 +75,7 @@ async def analyze(
     """Analyse a text. Returns `result` and `analysis_type`."""
     model, options = prepare(params)
     said = await agents.analyze(model, input, analysis_type, custom_prompt=custom_prompt, **options)
-    found = {"result": said.text, "analysis_type": analysis_type}
+    found = {"result": said.output, "analysis_type": analysis_type}
     return found | about(model, said.model, said.usage)
 
 
@@ -89,7 +89,9 @@ async def infer(
     """Answer a question from premises. Returns `result` and `reasoning`."""
     model, options = prepare(params)
     said = await agents.infer(model, premises, question, context=context, **options)
-    return {"result": said.text, "reasoning": said.reasoning} | about(model, said.model, said.usage)
+    return {"result": said.output, "reasoning": said.reasoning} | about(
+        model, said.model, said.usage
+    )
 
 
 @action("reason.explain")
@@ -104,7 +106,7 @@ async def explain(
     model, options = prepare(params)
     given: Any = {"audience": audience, "include_examples": include_examples, **options}
     said = await agents.explain(model, topic, detail_level, **given)
-    found = {"result": said.text, "detail_level": detail_level}
+    found = {"result": said.output, "detail_level": detail_level}
     return found | about(model, said.model, said.usage)
 
 

@@ -47,7 +47,7 @@ async def store(
 @action("ltm.retrieve", main="value")
 async def retrieve(key: str, default: Any = None, namespace: str = "default") -> dict[str, Any]:
     """Returns `value`, `metadata` and `found`."""
-    entry = await _memory().retrieve(*without_secrets([key, namespace]))
+    entry = await _memory().retrieve(without_secrets(key), namespace=without_secrets(namespace))
     value, metadata = (entry.value, entry.metadata) if entry else (default, {})
     return {"value": value, "metadata": metadata, "found": entry is not None}
 
@@ -55,13 +55,17 @@ async def retrieve(key: str, default: Any = None, namespace: str = "default") ->
 @action("ltm.delete")
 async def delete(key: str, namespace: str = "default") -> dict[str, Any]:
     """Returns `deleted`, which is false if there was no such key."""
-    return {"deleted": await _memory().delete(*without_secrets([key, namespace]))}
+    return {
+        "deleted": await _memory().delete(
+            without_secrets(key), namespace=without_secrets(namespace)
+        )
+    }
 
 
 @action("ltm.search", main="results")
 async def search(query: str, limit: int = 10, namespace: str = "default") -> dict[str, Any]:
     """Search by words. Returns `results`, each with `key`, `value` and `metadata`, and `count`."""
-    found = await _memory().search(query, limit, without_secrets(namespace))
+    found = await _memory().search(query, limit, namespace=without_secrets(namespace))
     return {"results": [asdict(entry) for entry in found], "count": len(found)}
 
 
@@ -74,7 +78,7 @@ async def upsert(
 ) -> dict[str, Any]:
     """Add a text, or replace that of `id`. Returns `retrieval`: `namespace` and `last_upsert`."""
     document = stores.Document(*without_secrets([text, id or "", metadata or {}]))
-    await _index().upsert(document, without_secrets(namespace))
+    await _index().upsert(document, namespace=without_secrets(namespace))
     last = {"id": document.id, "text": document.text, "metadata": document.metadata}
     return {"retrieval": {"namespace": namespace, "last_upsert": last}}
 
@@ -90,7 +94,9 @@ async def recall(
     Args:
         filter: Values that the metadata must have. A list means any of its values.
     """
-    found = await _index().recall(query, top_k, without_secrets(namespace), filter)
+    found = await _index().recall(
+        query, top_k, namespace=without_secrets(namespace), filter=without_secrets(filter)
+    )
     memories = {"memories": [asdict(document) for document in found], "count": len(found)}
     return {"retrieval": {"namespace": namespace, "query": query, **memories}}
 
@@ -98,5 +104,5 @@ async def recall(
 @action("retrieval.clear")
 async def clear(namespace: str = "default") -> dict[str, Any]:
     """Returns `retrieval`: `namespace`, and `cleared`, the number of texts."""
-    cleared = await _index().clear(without_secrets(namespace))
+    cleared = await _index().clear(namespace=without_secrets(namespace))
     return {"retrieval": {"namespace": namespace, "cleared": cleared}}

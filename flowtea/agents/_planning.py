@@ -29,11 +29,11 @@ class Goal:
     text: str
     parts: list[Goal]
 
-    def walk(self, depth: int = 1) -> Iterator[tuple[int, Goal]]:
+    def walk(self) -> Iterator[tuple[int, Goal]]:
         """All the goals below this one, each before its own parts, with their depths."""
         for part in self.parts:
-            yield depth, part
-            yield from part.walk(depth + 1)
+            yield 1, part
+            yield from ((depth + 1, below) for depth, below in part.walk())
 
 
 @stored_as("agents.Decomposition")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import builtins
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -89,8 +90,10 @@ class Skills:
     name the first wins. One that cannot be read is left out, with a warning in `problems`.
     """
 
+    problems: builtins.list[str]
+
     def __init__(self, *sources: Skill | str | os.PathLike[str]) -> None:
-        self.problems: list[str] = []
+        self.problems = []
         self._skills: dict[str, Skill] = {}
         usual = (home / ".agents/skills" for home in (Path.cwd(), Path.home()))
         for source in sources or filter(Path.is_dir, usual):

@@ -29,7 +29,7 @@ _LEVELS = {
 @stored_as("agents.Answer")
 @dataclass(frozen=True, slots=True)
 class Answer:
-    text: str
+    output: str
     reasoning: str
     usage: llm.Usage
     model: str

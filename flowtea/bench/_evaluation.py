@@ -20,6 +20,7 @@ from ..core._node import require_node
 from ..core.checks import require_count
 from ..core.composite import Composite
 from ..jobs._recorder import place
+from ..jobs._runner import may_hit_every_row
 from ..middleware._line import clock
 from ..workflow import Workflow
 from ._inputs import takes_text
@@ -57,6 +58,8 @@ def prompted(
     def prompt(row: Row) -> str:
         return _FIELD.sub(lambda field: text_of(row[field[1]]), template)
 
+    if options and not isinstance(target, llm.Model):
+        raise TypeError(f"`{min(options)}` is for a model. Give it to the node when you build it.")
     node = llm.call(target, **options) if isinstance(target, llm.Model) else target
     return _needing(_Columns(_FIELD.findall(template)), core.map(prompt) | node)
 
@@ -68,7 +71,7 @@ async def evaluate(
     *,
     folder: str | os.PathLike[str] = "evaluation",
     input: str = "input",
-    output: str | None = None,
+    output_key: str | None = None,
     limit: int | None = None,
     on_progress: Callable[[str, jobs.Status], object] | None = None,
     **options: Any,
@@ -82,17 +85,17 @@ async def evaluate(
     require_count("limit", 1 if limit is None else limit)
     if not (isinstance(variants, Mapping) and variants):
         raise TypeError("`variants` has a model or a node for each name: {'small': model}.")
-    if isinstance(rows, AsyncIterable):
-        rows = [row async for row in rows]
-    elif isinstance(rows, Iterator):  # each variant reads them
-        rows = list(rows)
-    flows = {name: _scored(target, named, input, output) for name, target in variants.items()}
+    if isinstance(rows, Iterator | AsyncIterable):  # each variant reads them
+        rows = await (core.buffer(1) if limit is None else core.take(limit)).collect(rows)
+    flows = {name: _scored(target, named, input, output_key) for name, target in variants.items()}
     outputs = {name: Path(folder, f"{quote(name, safe=' ')}.jsonl") for name in variants}
     for name, flow in flows.items():
         # Nothing tells whether a prompt or a scorer was edited, so no row counts as finished.
         options["version"] = secrets.token_hex(8)
         options["on_progress"] = on_progress and partial(on_progress, name)
-        await jobs.run(flow, rows, outputs[name], limit=limit, **options)
+        # Known by a column that the variant reads, a row keeps its calls when another is corrected.
+        key = options.get("key") or vars(flow)["_key"]
+        await jobs.run(flow, rows, outputs[name], limit=limit, **options | {"key": key})
     return await asyncio.to_thread(summarise, outputs, list(named), limit)
 
 
@@ -111,7 +114,8 @@ def _scored(
     target: Any, scorers: Mapping[str, Scorer], input: str, key: str | None
 ) -> core.Node[Any, Any]:
     if isinstance(target, llm.Model) or takes_text(require_node(target, "a variant")):
-        target = prompted(target, f"{{{input}}}")
+        node = llm.call(target) if isinstance(target, llm.Model) else target
+        target = _needing(_Columns([input]), core.map(partial(_cell, input), name="input") | node)
 
     async def score(row: Any) -> dict[str, Any]:
         began = clock()
@@ -119,13 +123,22 @@ def _scored(
             outputs = await target.collect([row])
         seconds = await _first_timing(clock() - began)
         output = _output(outputs, row, key, isinstance(target, Workflow))
-        scores = {name: await _score(name, scorer, output, row) for name, scorer in scorers.items()}
+        verdicts = {name: await _verdict(scorer, output, row) for name, scorer in scorers.items()}
         used = {"seconds": seconds, "tokens": tally.usage.total_tokens, "cost": tally.usage.cost}
-        return {"output": output, "scores": scores, **used}
+        return {"output": output, "scores": verdicts, **used}
 
     own = getattr(target, "_needs", _Columns([]))
     read = [column for scorer in scorers.values() for column in getattr(scorer, "columns", ())]
-    return _needing(_Columns([*own.certain(), *read], frozenset(own.possible())), core.map(score))
+    flow = _needing(_Columns([*own.certain(), *read], frozenset(own.possible())), core.map(score))
+    vars(flow).update(
+        _redactor=getattr(target, "_redactor", None), _key=next(iter(own.certain()), None)
+    )
+    return flow
+
+
+def _cell(column: str, row: Row) -> Any:
+    is_chat = isinstance(cell := row[column], list) and all(isinstance(m, Mapping) for m in cell)
+    return cell if is_chat else text_of(cell)
 
 
 async def _first_timing(seconds: float) -> float | None:
@@ -152,7 +165,9 @@ def _output(outputs: list[Any], row: Any, key: str | None, is_state: bool) -> An
             new[0] if len(new) == 1 else next((k for k in ("output", "content") if k in new), None)
         )
         if key is None:
-            error = ValueError(f"say which key to score with `output`: {', '.join(new)}.")
+            error = ValueError(
+                f"say which key to score with output_key (--output-key): {', '.join(new)}."
+            )
             vars(error)["general"] = True  # so that the job stops early
             raise error
     if key is not None and isinstance(last, Mapping):
@@ -163,13 +178,19 @@ def _output(outputs: list[Any], row: Any, key: str | None, is_state: bool) -> An
     return last
 
 
-async def _score(name: str, scorer: Scorer, output: Any, row: Any) -> float:
+async def _verdict(scorer: Scorer, output: Any, row: Any) -> dict[str, Any]:
+    """A scorer's own failure spoils no other's score."""
     try:
-        score = scorer(output, row)
-        value = float(await score if isawaitable(score) else score)
-        if not math.isfinite(value):
-            raise ValueError(f"a score cannot be {value}.")
+        said: Any = scorer(output, row)
+        said = await said if isawaitable(said) else said
+        score, reason = said if isinstance(said, tuple) else (said, None)
+        if not math.isfinite(score := float(score)):
+            raise ValueError(f"a score cannot be {score}.")
     except Exception as error:
-        error.add_note(f"This was the scorer `{name}`.")
-        raise
-    return value
+        if may_hit_every_row(error):
+            raise
+        if isinstance(error, llm.OutputError):
+            log, _ = place.get()
+            log.useless = log.last
+        return {"score": 0.0, "error": f"{type(error).__name__}: {error}"}
+    return {"score": score} | ({} if reason is None else {"reason": str(reason)})

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import random
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, count, cycle, islice
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain, cycle, islice
 from pathlib import Path
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
@@ -27,11 +27,21 @@ _MOST_KEPT = 100_000
 _COLUMNS = ("prompt", "messages", "input", "text", "question")
 
 
+class Endless(Iterator[Any]):
+    """It never runs out, so nothing of it has to be kept."""
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self._make = make
+
+    def __next__(self) -> Any:
+        return self._make()
+
+
 def prompts(tokens: int = 100, seed: int = 0) -> Iterator[str]:
     """Endless prompts of about `tokens` tokens. They differ from the start, so no cache helps."""
     require_count("tokens", tokens)
     chance = random.Random(seed)
-    return (" ".join(chance.choices(_WORDS, k=tokens)) for _ in count())
+    return Endless(lambda: " ".join(chance.choices(_WORDS, k=tokens)))
 
 
 def takes_text(node: Node[Any, Any]) -> bool:
@@ -43,6 +53,8 @@ def takes_text(node: Node[Any, Any]) -> bool:
 
 def endless(inputs: Any, node: Node[Any, Any]) -> Iterator[Any]:
     """The inputs, and then the first 100,000 of them again and again."""
+    if isinstance(inputs, Endless):
+        return inputs
     if isinstance(inputs, str | os.PathLike):
         inputs = _read(Path(inputs), node)
     elif isinstance(inputs, Mapping) or not isinstance(inputs, Iterable):
@@ -50,7 +62,7 @@ def endless(inputs: Any, node: Node[Any, Any]) -> Iterator[Any]:
     rest = iter(inputs)
     if not (first := [*islice(rest, 1)]):
         raise ValueError("there are no inputs.")
-    return _again(chain(first, rest))
+    return Endless(_again(chain(first, rest)).__next__)
 
 
 def _again(inputs: Iterator[Any]) -> Iterator[Any]:

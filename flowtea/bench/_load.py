@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from math import inf
+from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
 import orjson
@@ -53,7 +54,7 @@ async def load(
     timeout: float | None = 120,
     seed: int = 0,
     max_in_flight: int = 10_000,
-    rows: str | os.PathLike[str] | None = None,
+    output: str | os.PathLike[str] | None = None,
 ) -> LoadResult:
     """Keep `concurrency` requests in flight, or start `rate` a second whatever becomes of them.
 
@@ -80,7 +81,13 @@ async def load(
     sizes = duration or (inf if requests else 30), requests or inf, warmup
     plan = _Plan(width, rate, arrivals == "poisson", *sizes, seed, timeout)
     supply = endless(inputs, node)
-    with open(rows, "wb") if rows else nullcontext() as file, garbage.room_for(width):
+    if (
+        output
+        and isinstance(inputs, str | os.PathLike)
+        and Path(output).resolve() == Path(inputs).resolve()
+    ):
+        raise ValueError(f"{output} is the input. Choose another file for the output.")
+    with open(output, "wb") if output else nullcontext() as file, garbage.room_for(width):
         return await _Test(plan, Totals(goal or {}), file).run(node, supply)
 
 
@@ -164,10 +171,13 @@ class _Test:
             {"mean": gauge.mean, "max": gauge.peak}
             for gauge in (client.in_flight, client.on_the_wire)
         )
+        if not all(times[name] or name == "ttft" for name in totals.goal):
+            counts["good"] = 0
         usual = times["latency"].p50 if times["latency"] else 0.0
         return LoadResult(
             concurrency=None if plan.rate else plan.concurrency,
             rate=plan.rate,
+            goal=dict(totals.goal),
             seconds=seconds,
             requests=self._counted,
             failed=totals.errors.total(),

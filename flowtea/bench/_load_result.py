@@ -28,6 +28,7 @@ class LoadResult(Report):
 
     concurrency: int | None
     rate: float | None
+    goal: dict[str, float]
     seconds: float
     requests: int
     failed: int
@@ -54,14 +55,18 @@ class LoadResult(Report):
     client_cpu: float
     client_limited: list[str]
 
+    def _load(self) -> str:
+        return f"{self.rate:.4g} requests/s" if self.rate else f"concurrency {self.concurrency:,}"
+
     def _title(self) -> str:
-        load = f"{self.rate:g} requests/s" if self.rate else f"concurrency {self.concurrency:,}"
-        return f"Load test at {load}"
+        return f"Load test at {self._load()}"
 
     def _parts(self) -> Iterator[str | Table | Chart]:
         if self.client_limited:
             yield f"The client limited this run: {'; '.join(self.client_limited)}."
-        yield Table("Throughput", ["figure", "value"], [*self._figures()])
+        for name in (n for n in self.goal if n != "ttft" and self.latency and not getattr(self, n)):
+            yield f"No request had a {MEASURES[name]}, so the goal is not met."
+        yield Table(f"Throughput at {self._load()}", ["figure", "value"], [*self._figures()])
         labels = MEASURES | {"loop_lag": "event-loop lag", "connect": "time to connect"}
         times = {label: d for name, label in labels.items() if (d := getattr(self, name))}
         columns = "mean", "p50", "p90", "p99", "max"
@@ -90,7 +95,7 @@ class LoadResult(Report):
 
 class Totals:
     def __init__(self, goal: Mapping[str, float]) -> None:
-        self._goal = goal
+        self.goal = goal
         self.times = {name: Histogram() for name in MEASURES}
         self.counts: Counter[str] = Counter()
         self.errors: Counter[str] = Counter()
@@ -122,7 +127,7 @@ class Totals:
                 histogram.add(*(trace.gaps if name == "itl" else [row[name]]))
         # A reply that was not streamed has its first token at its end.
         met = {**row, "ttft": row["latency"] if row["ttft"] is None else row["ttft"]}
-        good = all((met[name] or 0) <= most for name, most in self._goal.items())
+        good = all((met[name] or 0) <= most for name, most in self.goal.items())
         self.counts.update(sizes, succeeded=1, good=int(good))
         return row | sizes
 

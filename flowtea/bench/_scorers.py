@@ -11,6 +11,7 @@ import orjson
 
 from .. import llm
 from ..agents._asking import TEXT, Asker, record, sections
+from ..agents._strategies._conclusion import folded
 from ..core import schemas
 from ..core.checks import require_number
 from ..jobs._runner import as_json
@@ -18,7 +19,8 @@ from ..llm._extract import _json_in
 from ..llm._nodes import check_model
 
 Row: TypeAlias = Mapping[str, Any]
-Scorer: TypeAlias = Callable[[Any, Any], float | bool | Awaitable[float | bool]]
+Verdict: TypeAlias = float | tuple[float, str]
+Scorer: TypeAlias = Callable[[Any, Any], Verdict | Awaitable[Verdict]]
 
 _NUMBER = re.compile(
     r"(?:(?<![\w)])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))(?:\.\d+)?(?:e[-+]?\d+)?"
@@ -31,7 +33,7 @@ def text_of(value: Any) -> str:
 
 
 def _folded(value: Any) -> str:
-    return " ".join(text_of(value).casefold().split()).removesuffix(".")
+    return folded(text_of(value))
 
 
 def _reading(column: str, scorer: Scorer) -> Scorer:
@@ -118,9 +120,9 @@ def judge(model: llm.Model, criteria: str) -> Scorer:
     )
     verdict = record(reason=TEXT, grade={"type": "integer", "minimum": 0, "maximum": _GRADES})
 
-    async def judge(output: Any, row: Row) -> float:
+    async def judge(output: Any, row: Row) -> Verdict:
         given = {"row": as_json(row).decode(), "output": as_json(output).decode()}
         found = await Asker(model, {}).data(sections(request, criteria=criteria, **given), verdict)
-        return float(found["grade"] / _GRADES)
+        return found["grade"] / _GRADES, found["reason"]
 
     return judge

@@ -34,7 +34,7 @@ class Score:
 class Variant:
     scores: dict[str, Score]
     failed: int
-    """Rows that ended in an error. Each scores 0."""
+    """Rows on which the variant or a scorer raised. A score that is missing counts as 0."""
     tokens: int
     cost: float | None
     latency: Distribution | None
@@ -66,7 +66,7 @@ class Evaluation(Report):
         scorers = [*next(iter(self.variants.values())).scores]
         for name, variant in variants:
             if variant.failed:
-                yield f"{variant.failed:,} rows of {name} ended in an error, and score 0."
+                yield f"{variant.failed:,} rows of {name} had an error. A lost score is 0."
         rows = [[name, *map(str, variant.scores.values())] for name, variant in variants]
         yield Table("Scores, with 95% intervals", ["variant", *scorers], rows)
         rows = [[pair, *map(str, scores.values())] for pair, scores in self.differences.items()]
@@ -103,7 +103,8 @@ class _Totals:
 
     def add(self, line: dict[str, Any]) -> dict[str, float]:
         state = line.get("state", {})
-        scores = {name: state.get("scores", {}).get(name, 0.0) for name in self._means}
+        verdicts = state.get("scores", {})
+        scores = {name: verdicts.get(name, {}).get("score", 0.0) for name in self._means}
         for name, score in scores.items():
             self._means[name].add(score)
         if state.get("seconds") is not None:
@@ -112,11 +113,14 @@ class _Totals:
             self._tokens += tokens
             self._cost = None if None in (self._cost, state["cost"]) else self._cost + state["cost"]
         error = line.get("error")
-        self._failed += bool(error)
-        shown = self._misses[bool(error)]
-        if min(scores.values()) < 1 and len(shown) < _MOST_SHOWN:
-            verdict = ", ".join(f"{name} {score:g}" for name, score in scores.items())
-            verdict = f"{error['type']}: {error['message']}" if error else verdict
+        failed = bool(error) or any("error" in verdict for verdict in verdicts.values())
+        self._failed += failed
+        if min(scores.values()) < 1 and len(shown := self._misses[failed]) < _MOST_SHOWN:
+            said = (
+                " ".join([name, f"{scores[name]:g}", *[*v.values()][1:]])
+                for name, v in verdicts.items()
+            )
+            verdict = f"{error['type']}: {error['message']}" if error else "\n".join(said)
             cells = line["index"], line["input"], state.get("output", ""), verdict
             names = "index", "row", "output", "verdict"
             shown.append(dict(zip(names, map(excerpt, cells), strict=True)))

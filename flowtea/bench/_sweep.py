@@ -59,8 +59,8 @@ class Sweep(Report):
                 p: [(rate, getattr(d, p)) for rate, d in found] for p in ("p50", "p90", "p99")
             }
             yield Lines(f"{MEASURES[name].capitalize()} against load", "requests a second", curves)
-        if best := next((run for run in self.runs if run.rate == self.best), None):
-            yield from best._parts()
+        shown = next((run for run in self.runs if run.rate == self.best), self.runs[0])
+        yield from shown._parts()
 
 
 async def sweep(
@@ -80,9 +80,9 @@ async def sweep(
     """
     require_count("steps", steps)
     require_number("share", share)
-    if not goal or share > 1 or "rows" in options:
+    if not goal or share > 1 or "output" in options:
         raise ValueError(
-            "a sweep needs a goal such as {'latency': 2}, a `share` up to 1, and no `rows`."
+            "a sweep needs a goal such as {'latency': 2}, a `share` up to 1, and no `output`."
         )
     supply, runs = endless(inputs, node := as_node(target)), list[LoadResult]()
     met, missed = 0.0, float("inf")
@@ -90,8 +90,9 @@ async def sweep(
         runs.append(
             run := await load(node, supply, rate=rate, duration=duration, goal=goal, **options)
         )
-        met, missed = (rate, missed) if run.good >= share * run.requests else (met, rate)
-        if not met and (run.requests <= 1 or run.failed == run.requests):
+        met, missed = (rate, missed) if run.good >= max(share * run.requests, 1) else (met, rate)
+        unmeasured = not all(name == "ttft" or getattr(run, name) for name in goal)
+        if not met and (run.requests <= 1 or run.failed == run.requests or unmeasured):
             break
         rate = min(2 * rate, (met + missed) / 2)
     return Sweep(met or None, dict(goal), sorted(runs, key=lambda run: run.rate or 0))

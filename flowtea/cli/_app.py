@@ -37,6 +37,23 @@ class Backend(StrEnum):
 File = Annotated[Path, typer.Argument(metavar="WORKFLOW", help="A YAML file.")]
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"flowtea {version('flowtea')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", help="Print it.", callback=_print_version)
+    ] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def run(
     file: File,

@@ -32,25 +32,29 @@ def bench(
     max_tokens: Annotated[int | None, Option(help="The longest reply.")] = None,
     api_base: ApiBase = None,
     report: Reports = None,
-    rows: Annotated[Path | None, Option(help="Write a JSON line for each request.")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Write a JSON line for each request.")
+    ] = None,
     secrets: Secrets = "{}",
     secrets_env: SecretsEnv = None,
     allow_python: AllowPython = False,
 ) -> None:
     """Load-test a model, a workflow or any node."""
     from .. import bench
-    from ..bench._inputs import takes_text
+    from ..bench._inputs import Endless, takes_text
     from ..bench._load import as_node
 
     goals, hidden = _targets.figures(goal, "--goal"), _arguments.secrets(secrets, secrets_env)
     given = {"concurrency": concurrency, "rate": rate, "duration": duration, "requests": requests}
-    options: dict[str, Any] = {k: v for k, v in {**given, "rows": rows}.items() if v is not None}
+    options: dict[str, Any] = {
+        k: v for k, v in {**given, "output": output}.items() if v is not None
+    }
     options |= {"warmup": warmup, "timeout": timeout, "seed": seed, "goal": goals}
     options["arrivals"] = "poisson" if poisson else "constant"
     if not sweep and rate is None:
         options.setdefault("concurrency", 1)
     with _targets.mistakes_as_usage():
-        _targets.require_places(report or [], [rows], inputs)
+        _targets.require_places(report or [], [output], inputs)
         found = _targets.target(
             target, allow_python, hidden, api_base=api_base, max_tokens=max_tokens
         )
@@ -58,7 +62,7 @@ def bench(
         prompts = bench.prompts(input_tokens, seed)
         if needs := getattr(node, "_needs", None):
             keys = needs.possible()
-            supply: Any = inputs or (dict.fromkeys(keys, prompt) for prompt in prompts)
+            supply: Any = inputs or Endless(lambda: dict.fromkeys(keys, next(prompts)))
         elif inputs or takes_text(node) or node._takes is Any:
             supply = inputs or prompts
         else:

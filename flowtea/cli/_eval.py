@@ -26,7 +26,8 @@ def evaluate(
     judge: Annotated[str | None, Option(metavar="MODEL", help="For judge:CRITERIA.")] = None,
     threshold: Annotated[list[str] | None, Option(metavar="SCORER=MEAN", help="Or fail.")] = None,
     input: Annotated[str, Option(metavar="COLUMN", help="The prompt's column.")] = "input",
-    output: Annotated[str | None, Option(metavar="KEY", help="A workflow's answer.")] = None,
+    key: Annotated[str | None, Option(metavar="COLUMN", help="What names a row.")] = None,
+    output_key: Annotated[str | None, Option(metavar="KEY", help="A workflow's answer.")] = None,
     folder: Annotated[Path, Option(help="For the rows and the journals.")] = Path("evaluation"),
     concurrency: Annotated[int, Option(help="Rows at once.")] = 16,
     limit: Annotated[int | None, Option(help="Only the first rows.")] = None,
@@ -62,7 +63,8 @@ def evaluate(
         options: dict[str, Any] = {
             "folder": folder,
             "input": input,
-            "output": output,
+            "output_key": output_key,
+            "key": key,
             "limit": limit,
         }
         options |= {"concurrency": concurrency, "max_cost": max_cost, "encoding": encoding}
@@ -82,13 +84,16 @@ def evaluate(
 def _combined(name: str, target: Any, prompts: list[str], strategies: list[str]) -> dict[str, Any]:
     """A model is tried with each prompt and each strategy."""
     from .. import agents, bench, llm
+    from ..bench._inputs import takes_text
 
-    if not isinstance(target, llm.Model):
-        return {name: target}
+    if not isinstance(target, llm.Model) and (strategies or (prompts and not takes_text(target))):
+        raise ValueError(
+            f"--strategy is for models, and --prompt for what takes text. {name} is not."
+        )
     variants = {}
     for (number, prompt), way in product(enumerate(prompts or [""], 1), strategies or ["none"]):
         node = target if way == "none" else agents.strategy(way, target)
-        label = name + f", prompt {number}" * (len(prompts) > 1) + f", {way}" * (way != "none")
+        label = name + f", prompt {number}" * (number > 1) + f", {way}" * (way != "none")
         variants[label] = bench.prompted(node, prompt) if prompt else node
     return variants
 

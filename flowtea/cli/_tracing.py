@@ -8,19 +8,18 @@ from contextlib import contextmanager, nullcontext
 
 import typer
 
+from ..core.checks import require_extra
 from ..core.events import Observer
 
 
 @contextmanager
 def traced(content: bool, root: str | None) -> Iterator[Observer]:
-    try:
-        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-        from opentelemetry.sdk.resources import Resource
-        from opentelemetry.sdk.trace import TracerProvider
-        from opentelemetry.sdk.trace.export import BatchSpanProcessor
-    except ImportError:
-        advice = 'it needs an extra. In a clone of flowtea, run: pip install ".[otel]"'
-        raise typer.BadParameter(advice, param_hint="--otel") from None
+    require_extra("otel", "opentelemetry.exporter.otlp.proto.http", error=typer.BadParameter)
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.resources import Resource
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
     from ..otel import Tracing
 
     service = os.environ.get("OTEL_SERVICE_NAME", "flowtea")

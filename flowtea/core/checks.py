@@ -34,3 +34,15 @@ def nearest(name: object, known: Iterable[str]) -> str:
 
     near = difflib.get_close_matches(str(name), list(known), n=1, cutoff=0.7)
     return f" Did you mean `{near[0]}`?" if near else ""
+
+
+def require_extra(extra: str, *modules: str, error: type[Exception] = ImportError) -> None:
+    from importlib.util import find_spec
+
+    try:
+        if all(map(find_spec, modules)):
+            return
+    except ImportError:  # of a module's package
+        pass
+    # pip takes the extra from the flowtea that is installed, wherever that came from.
+    raise error(f'this needs the extra `{extra}`. Run: pip install "flowtea[{extra}]"')

@@ -24,7 +24,7 @@ class Brake:
         self.interrupted = False
         self.at_rest = asyncio.Event()
         """Stopped, with no row in flight."""
-        self._running = 0
+        self.running = 0
         self._streak = 0
         self._last: Fault | None = None
         self._decided = asyncio.Event()
@@ -37,26 +37,26 @@ class Brake:
     def stop(self, reason: str | Exception | None) -> None:
         self.reason = self.reason or reason
         self._decided.set()
-        if not self._running:
+        if not self.running:
             self.at_rest.set()
 
     async def admit(self) -> bool:
         while self._streak >= _STREAK and not self.stopped:
-            if self._running:
+            if self.running:
                 self._decided.clear()
                 await self._decided.wait()
             elif self._last:
                 self.stop(f"every row is failing. {self._last.message}")
-        self._running += not self.stopped
+        self.running += not self.stopped
         return not self.stopped
 
     def leave(self, fault: Fault | None, counts: bool) -> None:
-        self._running -= 1
+        self.running -= 1
         if fault is None:
             self._streak = 0
         elif fault.general and counts:
             self._streak, self._last = self._streak + 1, fault
-        if not (self._streak and self._running):
+        if not (self._streak and self.running):
             self._decided.set()
         if self.stopped:
             self.stop(None)
@@ -85,7 +85,7 @@ class Brake:
             signal.signal(signal.SIGINT, usual)
 
     def _announce(self) -> None:
-        logger.warning("Finishing %d rows in flight. Ctrl-C again stops at once.", self._running)
+        logger.warning("Finishing %d rows in flight. Ctrl-C again stops at once.", self.running)
         self.stop(None)
 
     async def pass_on_ctrl_c(self) -> None:

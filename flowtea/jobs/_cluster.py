@@ -12,14 +12,12 @@ from typing import Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
+from ..core.checks import require_extra
 from ._errors import JobError
 
-try:
-    import ray as ray
-except ImportError:
-    raise JobError(
-        'workers need an extra. In a clone of flowtea, run: pip install ".[ray]"'
-    ) from None
+require_extra("ray", "ray", error=JobError)
+
+import ray as ray  # noqa: E402
 
 _LOCAL = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 

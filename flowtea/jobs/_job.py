@@ -116,6 +116,8 @@ class _Job:
 
     async def work(self, crew: Runner | Workers, on_event: events.Observer | None) -> None:
         self._crew = crew
+        if self._limit is not None and isinstance(crew, Runner):
+            crew.waits.owed = self._meter.owed
         async with crew.working():
             flow = Supervised(self._node, self._supervise, self._concurrency)
             main = asyncio.ensure_future(flow.drain(self._tasks(), on_event=on_event))
@@ -125,7 +127,7 @@ class _Job:
                 while True:
                     if (await asyncio.wait(both, timeout=_TICK, return_when="FIRST_COMPLETED"))[0]:
                         break
-                    self._meter.sample(*crew.pressure())
+                    self._meter.sample(*crew.pressure(), self.brake.running)
                     self._report(self._meter.status(self._source.total(), self._limit))
             finally:
                 main.cancel()

@@ -89,16 +89,23 @@ def _hash(path: Path) -> bytes:
 
 def _write_table(file: BinaryIO, lines: Lines, delimiter: str) -> int:
     columns: dict[str, None] = {}
+    replaced: set[str] = set()
     for _, line in lines():
-        columns |= dict.fromkeys(_fields(json.loads(b"{" + line)))
+        given, made = _fields(json.loads(b"{" + line))
+        columns |= dict.fromkeys(given | made)
+        replaced |= {name for name in given.keys() & made.keys() if given[name] != made[name]}
+    kept = [name for name in columns if name in replaced]
     text = io.TextIOWrapper(file, "utf-8", "replace", newline="")
     writer, count = csv.writer(text, delimiter=delimiter), 0
-    names = (f"state.{name}" if name in _OWN_COLUMNS else name for name in columns)
+    names = [f"row.{name}" if name in _OWN_COLUMNS else name for name in columns]
+    names += (f"input.{name}" for name in kept)
     try:
         writer.writerow(map(tables.cell_of, ("index", "ok", *names, "error")))
         for index, line in lines():
-            fields = _fields(row := json.loads(b"{" + line))
-            cells = index, row["ok"], *map(fields.get, columns), row.get("error", {}).get("message")
+            given, made = _fields(row := json.loads(b"{" + line))
+            fields = {name: cell for name, cell in given.items() if name not in replaced} | made
+            values = *map(fields.get, columns), *map(given.get, kept)
+            cells = index, row["ok"], *values, row.get("error", {}).get("message")
             writer.writerow(map(tables.cell_of, cells))
             count += 1
     finally:
@@ -106,11 +113,14 @@ def _write_table(file: BinaryIO, lines: Lines, delimiter: str) -> int:
     return count
 
 
-def _fields(row: dict[str, Any]) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for name in ("input", "state", "outputs"):
-        if isinstance(value := row.get(name), dict):
-            fields |= value
-        elif value is not None:
-            fields[name] = value
-    return fields
+def _fields(row: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those of the input, and those of the result."""
+    given, state, outputs = (
+        value
+        if isinstance(value := row.get(name), dict)
+        else {}
+        if value is None
+        else {name: value}
+        for name in ("input", "state", "outputs")
+    )
+    return given, state | outputs

@@ -42,12 +42,14 @@ def recorded(fn: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]]:
 class Log:
     """One row's calls."""
 
-    __slots__ = ("halt", "last", "taken", "task", "worth")
+    __slots__ = ("halt", "last", "taken", "task", "useless", "worth")
 
     def __init__(self, task: Task) -> None:
         self.task = task
         self.taken: set[bytes] = set()
         self.last: bytes | None = None
+        self.useless: bytes | None = None
+        """A call to make afresh next time, although the row succeeded."""
         self.worth: float | None = 0.0
         self.halt: str | None = None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -29,16 +29,18 @@ class Runner:
     def __init__(
         self, node: Node[Any, Any], record: Callable[[Call], Awaitable[None]], cap: Quota | None
     ) -> None:
-        self._workflow = node if isinstance(node, Workflow) else None
+        self._is_workflow = isinstance(node, Workflow)
+        redactor = getattr(node, "_redactor", None)
+        self._clean: Callable[[Any], Any] = redactor.clean if redactor else lambda row: row
         self._cap = cap
         self._recorder = Recorder(record, self._cap)
-        self._waits = ambient.Waits()
+        self.waits = ambient.Waits()
         self._load = Load()
 
     @asynccontextmanager
     async def working(self) -> AsyncIterator[None]:
         """Around the run in which `run` is called."""
-        token, caps = ambient.waits.set(self._waits), (self._cap,) if self._cap else ()
+        token, caps = ambient.waits.set(self.waits), (self._cap,) if self._cap else ()
         try:
             with ambient.applying(outer=(self._recorder,), inner=caps):
                 yield
@@ -47,11 +49,11 @@ class Runner:
 
     def pressure(self) -> tuple[int, float]:
         """How many calls are waiting for a limit, and how busy the event loop has been."""
-        return self._waits.now, self._load()
+        return self.waits.now, self._load()
 
     async def run(self, task: Task, attempt: Attempt) -> Finished:
         # First, since the node may change the row.
-        before = b"" if self._workflow else b'"input":%b,' % as_json(task.row)
+        before = b"" if self._is_workflow else b'"input":%b,' % as_json(self._clean(task.row))
         token = place.set((log := Log(task), b""))
         try:
             outcome = await attempt(task.row)
@@ -66,18 +68,25 @@ class Runner:
                 error = TypeError(f"the result cannot be written as JSON: {problem}")
             else:
                 line = b'"ok":true,%b"state":%b%b}' % (before, state, every)
-                return Finished(line, None, log.worth, cost, None, log.halt)
+                return Finished(line, None, log.worth, cost, log.useless, log.halt)
         cause = error._cause if isinstance(error, StepError) else error
         fault = _fault(error, cause)
-        row = self._workflow._redactor.clean(task.row) if self._workflow else task.row
+        if type(error) is KeyError and isinstance(task.row, Mapping):
+            columns = ", ".join(map(str, task.row))
+            fault = fault._replace(message=f"no key {fault.message}. The row has: {columns}.")
+        row = self._clean(task.row)
         forget = log.last if isinstance(cause, llm.OutputError) else None
         return Finished(failed(row, fault).line, fault, log.worth, cost, forget, log.halt)
 
 
+def may_hit_every_row(cause: object) -> bool:
+    if isinstance(cause, llm.ModelError) and (cause.status == 404 or cause.code == "unreachable"):
+        return True
+    return isinstance(cause, _GENERAL) or getattr(cause, "general", False)
+
+
 def _fault(error: Exception, cause: object) -> Fault:
-    general = isinstance(cause, _GENERAL) or getattr(cause, "general", False)
-    if isinstance(cause, llm.ModelError):
-        general = general or cause.status == 404 or cause.code == "unreachable"
+    general = may_hit_every_row(cause)
     if isinstance(error, StepError):
         return Fault(error.type, error.message, error.node, general)
     notes = getattr(error, "__notes__", [])

@@ -62,6 +62,7 @@ class Meter:
         self._worth: float | None = 0.0
         self._valued = 0
         self._row_seconds = 0.0
+        self.owed: dict[object, float] = {}
         self._causes: dict[object, Failure] = {}
         self._samples: deque[tuple[float, int, str]] = deque([(self._began, 0, "")])
         self._verdicts: Counter[str] = Counter()
@@ -102,9 +103,10 @@ class Meter:
         known = self._causes.get(cause, new)
         self._causes[cause] = replace(new if index < known.index else known, count=known.count + 1)
 
-    def sample(self, waiting: int, busy: float) -> None:
+    def sample(self, waiting: int, busy: float, running: int) -> None:
         """`waiting` calls are held by a limit, and the event loop has been this `busy`, up to 1."""
-        verdict = "client" if busy > _BUSY else "limiter" if waiting else "server"
+        # Even pacing holds a few calls for a moment at any load.
+        verdict = "client" if busy > _BUSY else "limiter" if 4 * waiting > running else "server"
         self._verdicts[verdict] += 1
         self._samples.append((now := clock(), self._done + self._failed, verdict))
         while len(self._samples) > 2 and self._samples[0][0] < now - _RECENT_SECONDS:
@@ -138,10 +140,11 @@ class Meter:
         if self._valued and self._worth is not None:
             cost = self._worth / self._valued * total
         if ran := self._done + self._failed:
-            # A trial may have too few rows to fill the concurrency, and then only latency tells.
-            each = self._row_seconds / ran
-            held = status.bottleneck in ("limiter", "client")
-            seconds = total / status.rate if held else max(total / concurrency, 1) * each
+            # A short trial fills neither the concurrency nor the limits, so its rate says little.
+            by_latency = max(total / concurrency, 1) * self._row_seconds / ran
+            by_limits = max(self.owed.values(), default=0) * total / ran
+            is_steady = ran >= 4 * concurrency
+            seconds = max(by_latency, by_limits, total / status.rate if is_steady else 0)
         return replace(status, projected_cost=cost, projected_seconds=seconds)
 
 

@@ -7,11 +7,10 @@ import shlex
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from importlib.util import find_spec
 from typing import Any
 from urllib.parse import urlsplit
 
-from ..core.checks import require_seconds
+from ..core.checks import require_extra, require_seconds
 from ._tool_runner import ToolError
 from ._tools import Tool, tool
 
@@ -31,8 +30,7 @@ async def mcp_tools(
     `server` is a URL, which gets `headers`, or a command to start, which gets `env` and few of this
     process's variables. No shell is involved. It has `timeout` seconds to answer at first.
     """
-    if not find_spec("mcp"):
-        raise ImportError('MCP needs an extra. In a clone of flowtea, run: pip install ".[mcp]"')
+    require_extra("mcp", "mcp")
     import anyio
     from mcp import Client
 

@@ -47,6 +47,9 @@ class Tally:
     Replies from a cache do not count. Tallies nest.
     """
 
+    requests: int
+    usage: Usage
+
     def __init__(self) -> None:
         self.requests = 0
         self.usage = Usage()

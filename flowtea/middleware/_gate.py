@@ -218,6 +218,12 @@ class Gate(Line):
             self._correct(permit, 0, 0)
         elif was_free(error):
             self._correct(permit, permit.prompt, 0)
+        if (owed := ambient.waits.get().owed) is not None:
+            prompt, reply, *_ = used or (0, 0)
+            for b in self._buckets.values():
+                owed[b] = (
+                    owed.get(b, 0) + (b.request + b.prompt * prompt + b.reply * reply) / b.rate
+                )
 
         if (refused or now >= self._read_at + _READ_EVERY) and ambient.current.get().bare:
             return
@@ -258,6 +264,8 @@ class Gate(Line):
             return  # every call will fail, and should do so now
         self.refused_at = now
         self._read(headers, permit, now)
+        if self._pace.is_noise():
+            return
         self._pace.refused((permit.number, permit.busy) if permit else None, wait, now)
         if self._pace.bucket is None and not self._buckets:
             self._pace.start_gently(self._pace.paused_until)

@@ -13,6 +13,9 @@ _SLOWEST = 1 / 60
 # A step along the curve that leads back to the last limit and beyond takes this long, or this
 # many requests if that is longer, so that refusals stay rare at low rates too.
 _STEP_SECONDS, _STEP_REQUESTS, _LONGEST_STEP = 2.5, 40, 60.0
+# Some gateways refuse a few requests at any rate. After so many that slowing down did not prevent,
+# this share of refusals is left to the retries.
+_UNEXPLAINED, _NOISE, _NOISE_AT_ONCE = 3, 0.02, 5
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
 
 
@@ -41,6 +44,8 @@ class Pace:
         self._refused = 0
         self._reacted_at = 0
         self._fruitless = 0
+        self._unexplained = 0
+        self._pardons, self._pardoned_at = 0.0, 0
 
     def start_gently(self, now: float) -> None:
         self.bucket, self._limit = Bucket(_GENTLE, 0.0, now), None
@@ -73,6 +78,16 @@ class Pace:
     def _on_curve(self, limit: float) -> float:
         return limit * math.exp(min(0.1 * (self._progress - 1) ** 3, 20))
 
+    def is_noise(self) -> bool:
+        """Asked once for each refusal."""
+        earned, self._pardoned_at = (self.sent - self._pardoned_at) * _NOISE, self.sent
+        self._pardons = min(self._pardons + earned, _NOISE_AT_ONCE)
+        if self._unexplained < _UNEXPLAINED or self._pardons < 1:
+            return False
+        self._pardons -= 1
+        self._refused += 1
+        return True
+
     def refused(self, mark: Mark | None, wait: float | None, now: float) -> None:
         """`mark` is None for a request that left before there was a limiter."""
         # Those that were on their way when the pace last changed say nothing about the new one.
@@ -81,6 +96,9 @@ class Pace:
             accepted = sent - self._last_refused[0] - max(self._refused, 1)
             self._fruitless = 0 if accepted > 0 else self._fruitless + 1
             if accepted > 0:
+                if self.bucket is not None and self._limit is not None:
+                    early = self._progress < 1.5 and accepted > 0.5 / _NOISE
+                    self._unexplained = min(max(self._unexplained + (1 if early else -1), 0), 10)
                 seconds = max(busy - self._last_refused[1], 1e-3)
                 self._slow_down((accepted + 1) / seconds, now)  # this one nearly made it
             self._last_refused, self._refused, self._reacted_at = (sent, busy), 0, self.sent

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 import orjson
 
+from ..core.checks import require_extra
 from ..core.events import logger
 from ._errors import StorageError
 from ._line import on_its_loop
@@ -33,13 +34,11 @@ _AGAIN = 0.2
 
 class Store:
     def __init__(self, url: str) -> None:
-        try:
-            import redis
-            from redis.backoff import NoBackoff
-            from redis.retry import Retry
-        except ImportError:
-            advice = 'In a clone of flowtea, run: pip install ".[redis]"'
-            raise ImportError(f"`store` needs an extra. {advice}") from None
+        require_extra("redis", "redis")
+        import redis
+        from redis.backoff import NoBackoff
+        from redis.retry import Retry
+
         try:
             self._client = redis.Redis.from_url(
                 url, socket_timeout=2, socket_connect_timeout=2, retry=Retry(NoBackoff(), 0)

@@ -55,6 +55,8 @@ class Waits:
     """Counts the calls that are waiting for a limit."""
 
     now = 0
+    owed: dict[object, float] | None = None
+    """If set, it adds up the seconds of each limit's allowance that calls have used."""
 
     def __enter__(self) -> None:
         self.now += 1

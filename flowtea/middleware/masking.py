@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from contextvars import ContextVar
+from functools import lru_cache
+from hashlib import pbkdf2_hmac
 from typing import Any
 
 import orjson
@@ -35,7 +37,13 @@ current: ContextVar[Mask] = ContextVar("flowtea.mask", default=Mask({}))  # noqa
 
 
 def without_secrets(value: Any) -> Any:
-    """JSON data, for a store that other programs read. Each secret becomes `***`."""
+    """JSON data, for a store that other programs read. Two secrets in keys must stay apart."""
     if not (mask := current.get())._marks:
         return value
-    return orjson.loads(_MARK.sub(b"***", mask.hide(orjson.dumps(value))))
+    return orjson.loads(mask._pattern.sub(lambda found: _stand_in(found[0]), orjson.dumps(value)))
+
+
+@lru_cache(maxsize=256)
+def _stand_in(secret: bytes) -> bytes:
+    """A slow hash, since a secret may be a short password. This is a stored format."""
+    return b"***" + pbkdf2_hmac("sha256", secret, b"flowtea", 100_000, 6).hex().encode()

@@ -79,7 +79,10 @@ async def _exchange(request: httpx.Request, max_bytes: int) -> httpx.Request | h
 def _redirected(request: httpx.Request, response: httpx.Response) -> httpx.Request | None:
     if not response.has_redirect_location:
         return None
-    url = request.url.join(response.headers["location"])
+    try:
+        url = request.url.join(response.headers["location"])
+    except (httpx.InvalidURL, ValueError):
+        raise FetchError(f"{described(request)} redirects to a malformed address.") from None
     leaves = (url.scheme, url.netloc) != (request.url.scheme, request.url.netloc)
     status, method = response.status_code, request.method
     to_get = status == 303 or (status in (301, 302) and method == "POST")

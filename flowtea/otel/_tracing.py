@@ -6,6 +6,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from ..core import Event
+from ..core.checks import require_extra
 from . import _conventions
 
 if TYPE_CHECKING:
@@ -19,11 +20,9 @@ class Tracing:
     """
 
     def __init__(self, provider: TracerProvider | None = None, *, content: bool = False) -> None:
-        try:
-            from opentelemetry import trace
-        except ImportError:
-            advice = 'In a clone of flowtea, run: pip install ".[otel]"'
-            raise ImportError(f"tracing needs an extra. {advice}") from None
+        require_extra("otel", "opentelemetry.trace")
+        from opentelemetry import trace
+
         self._trace = trace
         self._tracer = trace.get_tracer("flowtea", tracer_provider=provider)
         self._content = content

@@ -14,6 +14,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, TypeAlias
 
+from ..core.checks import require_extra
 from ..middleware import StorageError
 
 Execute: TypeAlias = Callable[..., list[dict[str, Any]]]
@@ -24,11 +25,9 @@ _QUERY_SECONDS = 60
 
 class Cypher:
     def __init__(self, path: Path | None, migrations: Sequence[Sequence[str]]) -> None:
-        try:
-            import ladybug
-        except ImportError:
-            advice = 'In a clone of flowtea, run: pip install ".[graph]"'
-            raise ImportError(f"a knowledge graph needs an extra. {advice}") from None
+        require_extra("graph", "ladybug")
+        import ladybug
+
         self._ladybug, self._path, self._migrations = ladybug, path, migrations
         self._tasks: SimpleQueue[tuple[Callable[[Execute], Any], Future[Any]]] = SimpleQueue()
         self._lock, self._closed = threading.Lock(), threading.Lock()

@@ -42,7 +42,7 @@ def split(size: int = 1000, overlap: int | None = None) -> core.Node[str | Docum
     """Chunks of at most `size` characters, cut at a paragraph, a line, a sentence or a word.
 
     Each repeats up to `overlap` characters of the last, a tenth of `size` by default. Its id is
-    `ID#N`, and its metadata is the document's, with `source` and `start` added.
+    `ID#N`, and its metadata is the document's, with `document_id` and `start` added.
     """
     require_count("size", size, least=2)
     require_count("overlap", again := size // 10 if overlap is None else overlap, least=0)
@@ -52,7 +52,7 @@ def split(size: int = 1000, overlap: int | None = None) -> core.Node[str | Docum
     def split(item: str | Document) -> Iterator[Document]:
         whole = as_document(item)
         for number, (start, text) in enumerate(_chunks(whole.text, size, again)):
-            metadata = {"source": whole.id, **whole.metadata, "start": start}
+            metadata = {**whole.metadata, "document_id": whole.id, "start": start}
             yield Document(text, f"{whole.id}#{number}", metadata)
 
     return core.flat_map(split)

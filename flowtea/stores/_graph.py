@@ -23,6 +23,8 @@ _SCHEMA = [
         "CREATE REL TABLE Relation (FROM Entity TO Entity, type STRING, properties STRING)",
     ]
 ]
+_by_path: dict[Path, Cypher] = {}
+"""The file's lock keeps out only other processes, so within one it is opened in one place."""
 _MORE_THAN_READING = re.compile(
     r"(?<![a-z_$])(alter|attach|begin|call|checkpoint|comment|copy|create|delete|detach|drop|export"
     r"|import|install|load|merge|set|uninstall|update|use)\b",
@@ -51,7 +53,11 @@ class KnowledgeGraph(processes.Portable):
     """In a file or, with no `path`, in memory. Every value goes to the database as a parameter."""
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        self._db = Cypher(None if path is None else Path(path).expanduser().absolute(), _SCHEMA)
+        if path is None:
+            self._db = Cypher(None, _SCHEMA)
+        else:
+            real = Path(path).expanduser().resolve()
+            self._db = _by_path.setdefault(real, Cypher(real, _SCHEMA))
 
     async def store_entity(
         self, id: str, type: str = "", properties: Mapping[str, Any] | None = None

@@ -62,7 +62,7 @@ class Index(processes.Portable):
         self._vectors: dict[str, Vectors] = {}
 
     async def upsert(
-        self, documents: str | Document | Iterable[str | Document], namespace: str = "default"
+        self, documents: str | Document | Iterable[str | Document], *, namespace: str = "default"
     ) -> list[Document]:
         """Add them, or replace those with their ids. A text that is unchanged is not embedded."""
         given = [documents] if isinstance(documents, str | Document) else documents
@@ -129,6 +129,7 @@ class Index(processes.Portable):
         self,
         query: str,
         top_k: int = 3,
+        *,
         namespace: str = "default",
         filter: Mapping[str, Any] | None = None,
     ) -> list[Document]:
@@ -183,11 +184,11 @@ class Index(processes.Portable):
         vectors.catch_up(db, db.execute("SELECT removals FROM facts").fetchone()[0])
         return vectors
 
-    async def delete(self, id: str, namespace: str = "default") -> bool:
+    async def delete(self, id: str, *, namespace: str = "default") -> bool:
         return bool(await self._remove("namespace = ? AND id = ?", [namespace, id]))
 
     async def clear(
-        self, namespace: str = "default", filter: Mapping[str, Any] | None = None
+        self, *, namespace: str = "default", filter: Mapping[str, Any] | None = None
     ) -> int:
         """Remove a namespace's documents, or those that pass `filter`. Returns their number."""
         return await self._remove(*_passing(namespace, filter or {}))

@@ -42,11 +42,11 @@ class Entry:
 
 
 class Memory(processes.Portable):
-    """JSON values by key. `where` is a SQLite file, or "redis://..." to share between machines."""
+    """JSON values by key. `path` is a SQLite file, or "redis://..." to share between machines."""
 
-    def __init__(self, where: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
         self._shelf: InFile | InRedis
-        if "://" in (address := os.fspath(where)):
+        if "://" in (address := os.fspath(path)):
             from ._redis import InRedis
 
             self._shelf = InRedis(address)
@@ -69,14 +69,16 @@ class Memory(processes.Portable):
         data = to_json({"key": key, "value": value, "metadata": dict(metadata or {})}, "a memory")
         await self._shelf.put(namespace, key, data, ttl)
 
-    async def retrieve(self, key: str, namespace: str = "default") -> Entry | None:
+    async def retrieve(self, key: str, *, namespace: str = "default") -> Entry | None:
         data = await self._shelf.get(namespace, key)
         return None if data is None else Entry(**orjson.loads(data))
 
-    async def delete(self, key: str, namespace: str = "default") -> bool:
+    async def delete(self, key: str, *, namespace: str = "default") -> bool:
         return await self._shelf.delete(namespace, key)
 
-    async def search(self, query: str, limit: int = 10, namespace: str = "default") -> list[Entry]:
+    async def search(
+        self, query: str, limit: int = 10, *, namespace: str = "default"
+    ) -> list[Entry]:
         """The entries whose key, value or metadata has words of `query`, the best first."""
         require_count("limit", limit)
         found = await self._shelf.search(namespace, query, limit)

@@ -9,10 +9,10 @@ from typing import Any, cast
 import httpx
 
 from .. import core
-from ..core.checks import require_count, require_seconds
+from ..core.checks import require_count, require_extra, require_seconds
 from ..middleware import Retry
 from ..net._fetch import FetchError, whole_url
-from ._page import Page, read, require_extra
+from ._page import Page, read
 from ._robots import Manners
 
 _PAGES_AT_ONCE = 8
@@ -46,12 +46,12 @@ def crawl(
 
 
 def crawler(manners: Manners, max_depth: int, limit: int, timeout: float) -> core.Node[str, Page]:
-    require_extra()
+    require_extra("web", "trafilatura", "protego")
     require_count("max_depth", max_depth, least=0)
     require_count("limit", limit)
 
     def start(address: str) -> Link:
-        return Link(url := whole_url(address), 0, url, {str(url)}, set())
+        return Link(url := whole_url(address).copy_with(userinfo=b""), 0, url, {str(url)}, set())
 
     @Retry().wrap
     async def page_at(link: Link) -> Page:

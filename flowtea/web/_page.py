@@ -6,12 +6,11 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from urllib.parse import urljoin
 
 import httpx
 
-from ..core.checks import require_seconds
+from ..core.checks import require_extra, require_seconds
 from ..middleware import ambient
 from ..middleware._base import stack
 from ..middleware.codec import stored_as
@@ -36,14 +35,9 @@ class Page:
     """In a crawl, why the page could not be read."""
 
 
-def require_extra() -> None:
-    if not (find_spec("trafilatura") and find_spec("protego")):
-        raise ImportError('pages need an extra. In a clone of flowtea, run: pip install ".[web]"')
-
-
 async def scrape(url: str, timeout: float = 30) -> Page:
     """A page's main text as Markdown. Its scripts are not run."""
-    require_extra()
+    require_extra("web", "trafilatura")
     require_seconds("timeout", timeout)
     return await read(whole_url(url), timeout, None)
 
@@ -55,7 +49,10 @@ async def get(url: httpx.URL, timeout: float, gate: Gate | None) -> httpx.Respon
 async def read(url: httpx.URL, timeout: float, gate: Gate | None) -> Page:
     async def read(key: object) -> Page:
         response = await get(url, timeout, gate)
-        where, kind = str(response.url), response.headers.get("content-type", "text/html").lower()
+        where, kind = (
+            str(response.url.copy_with(userinfo=b"")),
+            response.headers.get("content-type", "text/html").lower(),
+        )
         if not response.is_success:
             problem = f"{described(response.request)} got HTTP {response.status_code}."
             raise httpx.HTTPStatusError(problem, request=response.request, response=response)
@@ -73,7 +70,10 @@ async def read(url: httpx.URL, timeout: float, gate: Gate | None) -> Page:
 def _parsed(markup: str | bytes, url: str) -> Page:
     import trafilatura
 
-    if (tree := trafilatura.load_html(markup)) is None:
+    # Without this tag it takes a fragment for no HTML at all.
+    whole = "<html>" + markup if isinstance(markup, str) else b"<html>" + markup
+    trees = (trafilatura.load_html(text) for text in (markup, whole))
+    if (tree := next((tree for tree in trees if tree is not None), None)) is None:
         return Page(url)
     links, base = dict[str, None](), tree.xpath("string(//base/@href)")
     for href in tree.xpath("//a/@href"):

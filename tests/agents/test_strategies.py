@@ -37,6 +37,7 @@ def steps(*texts, answer=False):
         ("1. Add.\n2. Check.\nConclusion: 42", "success", "42"),
         ("The answer: maybe 4.\n**Final Answer:** 42\n", "success", "42"),
         ('I write "Conclusion:" last.', "incomplete", 'I write "Conclusion:" last.'),
+        ("Conclusion: 42\n\nHope that helps!", "success", "42"),
         ("I wonder.", "incomplete", "I wonder."),
         (llm.Reply("Conclusion: 4", finish_reason="length"), "incomplete", "Conclusion: 4"),
     ],
@@ -200,9 +201,10 @@ async def test_adaptive_says_what_it_chose_and_offers_react_only_with_tools():
     choice = json.dumps({"strategy": "react", "reason": "It needs the clock."})
     model = ScriptedModel([choice, "Action: clock\nAction Input: {}", "Final Answer: Noon"])
     with llm.Tally() as tally:
-        found = await agents.adaptive(model, tools=[clock]).call("What time is it?")
+        found = await agents.adaptive(model, tools=[clock], approve=print).call("What time is it?")
     assert (found.strategy, found.output, found.usage) == ("adaptive", "Noon", tally.usage)
     assert found.diagnostics["reason"] == "It needs the clock."
+    assert "not allowed" in found.diagnostics["scratchpad"][2]
 
     model = ScriptedModel([choice] * 3 + ["Conclusion: 4"])
     found = await agents.adaptive(model).call("2 + 2?")

@@ -1,3 +1,4 @@
+import itertools
 import json
 from pathlib import Path
 
@@ -79,12 +80,16 @@ async def test_any_kind_of_variant_gives_its_answer():
     assert [variant.scores["exact"].mean for variant in result.variants.values()] == [1] * 4
 
 
-async def test_a_missing_column_stops_it_before_any_call_and_a_bad_scorer_fails_its_row():
+async def test_a_missing_column_stops_it_before_any_call_and_a_bad_scorer_spoils_no_other():
     with pytest.raises(jobs.JobError, match="no column `label`"):
         await bench.evaluate({"a": (model := ScriptedModel())}, ROWS, [bench.exact("label")])
     assert model.requests == []
-    result = await bench.evaluate({"a": model}, ROWS, {"odd": lambda text, row: 1 / int(text)})
-    assert "the scorer `odd`" in result.variants["a"].misses[0]["verdict"]
+    scorers = {"odd": lambda text, row: 1 / int(text), "same": bench.exact()}
+    result = await bench.evaluate({"a": model}, ROWS, scorers)
+    assert (
+        result.variants["a"].misses[0]["verdict"]
+        == "odd 0 ZeroDivisionError: division by zero\nsame 1"
+    )
     assert (result.rows, result.variants["a"].failed) == (10, 1)
 
 
@@ -117,4 +122,24 @@ async def test_a_judge_is_journalled_and_its_cost_is_not_the_variants():
         result = await bench.evaluate({"a": ScriptedModel()}, ROWS, [bench.judge(judge, "Polite")])
     variant = result.variants["a"]
     assert (variant.scores["judge"].mean, variant.tokens, len(judge.requests)) == (0.75, 20, 10)
+    assert variant.misses[0]["verdict"] == "judge 0.75 Fair."
     assert "Criteria:\nPolite" in judge.requests[0].messages[-1].text
+
+
+async def test_any_column_is_the_input_and_correcting_another_is_free():
+    model, chat = ScriptedModel(), [{"role": "user", "content": "b"}]
+    for expected, mean in ("x", 0), ("b", 1):
+        rows = (
+            {"Prompt (en)": cell, "expected": expected} for cell in itertools.cycle(["b", chat])
+        )
+        result = await bench.evaluate(
+            {"a": model}, rows, [bench.exact()], input="Prompt (en)", limit=2
+        )
+        assert (result.variants["a"].scores["exact"].mean, len(model.requests)) == (mean, 2)
+
+
+async def test_a_workflows_secret_is_in_no_file_or_report():
+    flow = loaded(ASK, models=ScriptedModel(), secrets={"KEY": "hunter2"})
+    result = await bench.evaluate({"a": flow}, [{"text": "Say hunter2"}], [bench.regex("x")])
+    assert ("Say ***" in str(result), "hunter2" in str(result)) == (True, False)
+    assert not any(b"hunter2" in path.read_bytes() for path in Path("evaluation").iterdir())

@@ -29,7 +29,7 @@ def talker(script="a b c d e", **settings):
 
 
 async def test_a_closed_loop_measures_what_the_model_does():
-    result = await bench.load(talker(), ["Hi"], concurrency=10, requests=50, rows="rows.jsonl")
+    result = await bench.load(talker(), ["Hi"], concurrency=10, requests=50, output="rows.jsonl")
     assert (result.requests, result.failed, result.output_tokens) == (50, 0, 250)
     times = result.ttft.p50, result.itl.p99, result.tpot.mean, result.latency.max
     assert times == near((0.2, 0.05, 0.05, 0.4))
@@ -154,3 +154,10 @@ def test_synthetic_prompts_have_their_length_and_differ():
 async def test_mistakes_are_named(inputs, options, message):
     with pytest.raises((ValueError, jobs.JobError), match=message):
         await bench.load(talker(), inputs, **options)
+
+
+async def test_a_goal_is_not_met_by_what_was_never_measured():
+    empty = await bench.sweep(ft.map(int), ["x"], {"latency": 1}, duration=0.3, warmup=0.1)
+    silent = await bench.sweep(ft.map(str), [0], {"tpot": 1}, duration=3)
+    assert (empty.best, silent.best, len(silent.runs)) == (None, None, 1)
+    assert "No request had a time per output token" in str(silent)

@@ -50,7 +50,7 @@ async def test_a_load_test_from_the_command_line():
     written(ASK)
     with ModelServer("a b c", faults=[None, 500]) as server:
         common = "--api-base", server.url, "--requests", 6, "--input-tokens", 7
-        reports = "--report", "r.json", "--report", "r.html", "--rows", "rows.jsonl"
+        reports = "--report", "r.json", "--report", "r.html", "-o", "rows.jsonl"
         said = flowtea("bench", "openai:m", *common, *reports, "--max-tokens", 2, status=1).stdout
         written("settings: {llm: {model: m}}\nnodes:\n  " + ASK)
         assert "ask" in flowtea("bench", "flow.yaml", *common, "--rate", 50, "--poisson").stdout

@@ -96,3 +96,7 @@ def test_validate_graph_and_actions():
 def test_generated_pages_are_up_to_date(path, command):
     fresh = flowtea(*command.split()).stdout
     assert (ROOT / "docs" / path).read_text("utf-8") == fresh, f"flowtea {command} > docs/{path}"
+
+
+def test_the_version():
+    assert flowtea("--version").stdout.startswith("flowtea 0.")

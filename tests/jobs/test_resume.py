@@ -278,3 +278,10 @@ async def test_jobs_leave_the_garbage_collector_as_they_found_it():
     before, seen = gc.get_threshold(), ft.map(lambda row: gc.get_threshold()[0])
     await asyncio.gather(*(jobs.run(seen, [1], f"{n}.jsonl", concurrency=n) for n in (100, 200)))
     assert (lines("100.jsonl")[0]["state"] > before[0], gc.get_threshold()) == (True, before)
+
+
+@pytest.mark.parametrize("limit", [{"rpm": 600, "burst": 20}, {"tpm": 1200}])
+async def test_a_trials_projected_time_heeds_a_limit_that_it_never_met(limit):
+    ask = llm.call(ScriptedModel(middleware=[ft.RateLimit(**limit)], max_tokens=1))
+    status = await jobs.run(ask, ["tea"] * 50_000, "out.jsonl", limit=1, concurrency=200)
+    assert status.projected_seconds == pytest.approx(5000)

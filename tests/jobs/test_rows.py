@@ -150,7 +150,7 @@ async def test_a_csv_output_has_every_column_and_no_formula():
     await jobs.run(node, [{"n": 1, "t": "=1+1"}, {"n": 0, "t": "@a\nb"}, {"n": 2}], "out.csv")
     with open("out.csv", newline="") as file:
         assert list(csv.reader(file)) == [
-            ["index", "ok", "n", "t", "state.ok", "'=k1", "'=k2", "error"],
+            ["index", "ok", "n", "t", "row.ok", "'=k1", "'=k2", "error"],
             ["0", "true", "1", "'=1+1", "1", '["x"]', "", ""],
             ["1", "false", "0", "'@a\nb", "", "", "", "integer division or modulo by zero"],
             ["2", "true", "2", "", "0", "", '["x"]', ""],
@@ -174,3 +174,13 @@ async def test_no_file_is_overwritten_but_the_jobs_own():
             await jobs.run(SAME, "a.jsonl", output)
     assert {path: path.read_bytes() for path in Path().glob("*.jsonl")} == before
     assert not Path("other.jsonl.journal").exists()
+
+
+async def test_a_table_keeps_an_input_that_the_result_replaces_and_a_missing_key_is_explained():
+    given = [{"text": "a", "label": "mine"}, {"label": "b"}]
+    await jobs.run(ft.map(lambda row: {"text": row["text"], "label": "new"}), given, "out.csv")
+    assert Path("out.csv").read_text().splitlines() == [
+        "index,ok,text,label,input.label,error",
+        "0,true,a,new,mine,",
+        "1,false,,,b,no key 'text'. The row has: label.",
+    ]

@@ -52,8 +52,8 @@ async def test_a_journal_with_a_finished_and_a_half_done_row():
 async def test_a_memory():
     memory, entry = stores.Memory("memory.db"), stores.Entry("ada", {"likes": "绿茶"}, {"n": 1})
     assert (
-        [await memory.retrieve("ada", "people")]
-        == await memory.search("绿茶", 1, "people")
+        [await memory.retrieve("ada", namespace="people")]
+        == await memory.search("绿茶", namespace="people")
         == [entry]
     )
 

@@ -1,3 +1,4 @@
+import asyncio
 from pathlib import Path
 
 import pytest
@@ -19,10 +20,10 @@ async def test_context_reaches_as_far_as_its_hops_in_both_directions():
             await actions.run("graph.store_relation", **ends, relation_type="near")
         for hops, ids, count in [(0, "a", 0), (1, "ab", 2), (2, "abc", 3), (9, "abcd", 4)]:
             found = await actions.run("graph.retrieve_context", entity_id="a", hops=hops)
-            assert "".join(entity["id"] for entity in found["entities"]) == ids
+            assert "".join(entity["entity_id"] for entity in found["entities"]) == ids
             assert len(found["relations"]) == count
         nothing = await actions.run("graph.retrieve_context", entity_id="z")
-    assert found["entities"][0] == {"id": "a", "type": "tea", "properties": {"n": [1, None]}}
+    assert found["entities"][0] == {"entity_id": "a", **given}
     assert nothing == {"entities": [], "relations": []}
 
 
@@ -59,3 +60,10 @@ async def test_mistakes_are_named():
     with pytest.raises(ft.StorageError, match=r"notes\.txt"):
         await stores.KnowledgeGraph("notes.txt").store_entity("a")
     assert Path("notes.txt").read_text() == "Not a database. " * 1000
+
+
+async def test_two_objects_on_one_file_lose_nothing():
+    graphs = [stores.KnowledgeGraph("graph.db"), stores.KnowledgeGraph("./graph.db")]
+    await asyncio.gather(*(graphs[n % 2].store_entity(str(n)) for n in range(40)))
+    await asyncio.sleep(0.2)  # so that the file is opened afresh
+    assert await graphs[0].query("MATCH (e:Entity) RETURN count(e) AS n") == [{"n": 40}]

@@ -139,4 +139,4 @@ async def test_chunks_end_at_the_best_break_and_know_their_source():
     )
     chunks = await stores.split(34, 0).collect([whole])
     assert [chunk.text for chunk in chunks] == whole.text.split("\n\n")
-    assert (chunks[1].id, chunks[1].metadata) == ("d#1", {"source": "d", "k": 1, "start": 27})
+    assert (chunks[1].id, chunks[1].metadata) == ("d#1", {"document_id": "d", "k": 1, "start": 27})

@@ -57,8 +57,16 @@ async def test_no_store_gets_a_workflows_secret():
           - {uses: graph.store_entity, with: {entity_id: "{{ secrets.KEY }}"}}
     """
     await loaded(text, secrets={"KEY": "hunter2hunter2"}).call({})
-    assert (await stores.Memory(".flowtea/ltm.db").retrieve("a")).value == {"k": "x ***"}
-    assert await stores.KnowledgeGraph("graph.db").query("MATCH (e:Entity) RETURN e.id") == [
-        {"e.id": "***"}
-    ]
+    [row] = await stores.KnowledgeGraph("graph.db").query("MATCH (e:Entity) RETURN e.id AS id")
+    assert row["id"].startswith("***")
+    assert (await stores.Memory(".flowtea/ltm.db").retrieve("a")).value == {"k": f"x {row['id']}"}
     assert not any(b"hunter2" in path.read_bytes() for path in Path().rglob("*.db*"))
+
+
+async def test_namespaces_made_of_secrets_stay_apart():
+    text = """
+        - {uses: ltm.retrieve, with: {key: a, namespace: "{{ secrets.WHO }}"}}
+        - {uses: ltm.store, with: {key: a, value: 1, namespace: "{{ secrets.WHO }}"}}
+    """
+    runs = [await loaded(text, secrets={"WHO": who}).call({}) for who in ("ann1", "bob2", "ann1")]
+    assert [state["found"] for state in runs] == [False, False, True]

@@ -16,6 +16,7 @@ class Limited(llm.Provider):
         self.rates = {"requests": rps} | ({"tokens": tps} if tps else {})
         self.depth, self.period, self.tells, self.latency = depth, period, tells, latency
         self.failing = more.get("failing", 0)
+        self.noise = more.get("noise", 0)
         self.charges_cap = more.get("charges_cap", False)
         self.used, self.at = dict.fromkeys(self.rates, 0.0), now()
         self.random = random.Random(1)
@@ -57,7 +58,8 @@ class Limited(llm.Provider):
         usage = llm.Usage(30, self.random.randint(10, 330))
         charge = request.max_tokens if self.charges_cap else usage.total_tokens
         amounts = {unit: 1 if unit == "requests" else charge for unit in self.rates}
-        if wait := max(self.wait(unit, amount) for unit, amount in amounts.items()):
+        wait = max(self.wait(unit, amount) for unit, amount in amounts.items())
+        if wait := wait or 0.5 * (self.noise and self.random.random() < self.noise):
             self.refused += 1
             headers = self.headers(wait)
             await asyncio.sleep(0.02)

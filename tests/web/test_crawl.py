@@ -110,3 +110,12 @@ async def test_a_site_that_forbids_or_cannot_say_is_not_crawled(robots):
         with pytest.raises(ft.FlowError, match=r"robots\.txt"):
             await web.crawl(rps=1000).collect([server.url])
     assert paths(server) == ["/robots.txt"]
+
+
+async def test_a_fragment_a_broken_redirect_and_a_password_in_the_address():
+    pages = {"/": '<p>Green tea is fine. <a href="/bad">More</a></p>', "/bad": ("http://a:b/",)}
+    async with site(pages) as server:
+        address = server.url.replace("//", "//me:hunter2@")
+        found = [await web.scrape(address), *await web.crawl(rps=1000).collect([address])]
+    assert ("Green tea" in found[0].content, "malformed" in found[2].error) == (True, True)
+    assert "hunter2" not in str(found)

@@ -10,7 +10,8 @@ from typing import Any, Literal, Unpack
 from ... import core, llm
 from ...core.checks import nearest
 from ...core.composite import Composite
-from ...llm._nodes import check_model
+from ...llm._nodes import LoopOptions, check_model
+from ...llm._request import Settings
 from ...llm._tools import ToolLike, toolbox
 from .._asking import TEXT, Asker, record, sections
 from .._react import AgentResult, ReAct
@@ -29,6 +30,11 @@ _SUITS = {
     "got": "it has several sides that must be combined",
     "trm": "it is a text or a design that gains from revision",
 }
+_FOR_TOOLS = ("tools", "approve", "tool_timeout", "max_tool_output")
+
+
+class _Options(LoopOptions, total=False):
+    tools: Iterable[ToolLike] | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,10 +50,12 @@ def adaptive(
     *,
     strategies: Sequence[str] = tuple(_SUITS),
     concurrency: int = 1,
-    **options: Unpack[llm.Options],
+    **settings: Unpack[_Options],
 ) -> core.Node[str, Conclusion]:
     """Let the model pick one of `strategies` for each problem. `react` needs `tools`."""
-    tools = toolbox(options.pop("tools", None) or ())
+    options: Any = dict(settings)
+    for_tools = {name: options.pop(name) for name in _FOR_TOOLS if name in options}
+    tools = for_tools["tools"] = toolbox(for_tools.get("tools") or ())
     check_model(model, options)
     names = [name for name in dict.fromkeys(strategies) if tools or name != "react"]
     if not names or set(names) - set(_SUITS):
@@ -81,9 +89,9 @@ def adaptive(
 
     g = core.Graph(str, name="adaptive")
     choices, copies = g.input.map(choose).tee()
-    given: dict[str, Any] = {"react": {"tools": tools}}
     solved = [
-        port.map(problem) | strategy(name, model, **given.get(name, {}), **options)
+        port.map(problem)
+        | strategy(name, model, **(for_tools if name == "react" else {}), **options)
         for name, port in choices.route(chosen, names).items()
     ]
     return core.each(g.output(g.zip(copies, g.merge(*solved)).map(report)), concurrency)
@@ -137,7 +145,8 @@ def strategy(name: str, model: llm.Model, **options: Any) -> core.Node[str, Conc
     if (build := _STRATEGIES.get(name)) is None:
         raise ValueError(f"the strategies are {', '.join(_STRATEGIES)}; not {name!r}.")
     own = [p.name for p in inspect.signature(build).parameters.values() if p.kind == p.KEYWORD_ONLY]
-    shared = llm.Options.__annotations__.keys() - ({"tools"} if name != "adaptive" else set())
+    uses_tools = name in ("react", "adaptive")
+    shared = [*Settings.__annotations__, *(_FOR_TOOLS if uses_tools else ())]
     for option in options.keys() - {*own, *shared}:
         hint = nearest(option, [*own, *shared]) or f" Its own are: {', '.join(own)}."
         raise TypeError(f"the strategy {name} has no option `{option}`.{hint}")

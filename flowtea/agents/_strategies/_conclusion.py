@@ -38,13 +38,21 @@ def concluded(strategy: str, ask: Asker, output: str, met: bool, **found: Any) -
 def marked_answer(reply: llm.Reply) -> str:
     """What follows the last mark. One that was cut off is no answer."""
     _, *after = _MARK.split(reply.content)
-    return after[-1].strip().strip("*").strip() if after and reply.finish_reason != "length" else ""
+    if not after or reply.finish_reason == "length":
+        return ""
+    # An answer that starts on the mark's line ends with its paragraph. The rest is a sign-off.
+    said = re.split(r"\n\s*\n", after[-1])[0] if after[-1].partition("\n")[0].strip() else after[-1]
+    return said.strip().strip("*").strip()
+
+
+def folded(answer: str) -> str:
+    return " ".join(answer.casefold().split()).removesuffix(".")
 
 
 def tally(answers: Iterable[str]) -> dict[str, int]:
     """The votes for each answer, whatever its case and spacing. A tie goes to the first."""
     spellings: dict[str, str] = {}
-    alike = (spellings.setdefault(" ".join(a.casefold().split()).rstrip("."), a) for a in answers)
+    alike = (spellings.setdefault(folded(a), a) for a in answers)
     return dict(Counter(filter(None, alike)).most_common())
 
 

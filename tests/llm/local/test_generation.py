@@ -144,4 +144,4 @@ def test_without_the_extra_the_error_has_the_command_that_installs_it():
         except ImportError as error:
             print(error)
     """
-    assert 'pip install ".[local]"' in program(source).stdout
+    assert 'pip install "flowtea[local]"' in program(source).stdout

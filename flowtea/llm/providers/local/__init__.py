@@ -6,11 +6,10 @@ import logging
 import re
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from ....core.checks import require_count
+from ....core.checks import require_count, require_extra
 from ..._chunks import Chunk, EmbeddingBatch, Reply
 from ..._errors import ModelError, RequestError
 from ..._prices import Price
@@ -35,10 +34,7 @@ def local(
     slots: int = 16,
     reuse_prefix: bool = True,
 ) -> Provider:
-    if not all(map(find_spec, ("llama_cpp", "huggingface_hub", "gguf", "llguidance"))):
-        raise ImportError(
-            'local models need an extra. In a clone of flowtea, run: pip install ".[local]"'
-        )
+    require_extra("local", "llama_cpp", "huggingface_hub", "gguf", "llguidance")
     require_count("n_ctx", n_ctx, least=16)
     require_count("n_gpu_layers", n_gpu_layers, least=-1)
     require_count("n_threads", 1 if n_threads is None else n_threads)
