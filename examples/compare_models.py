@@ -1,4 +1,4 @@
-"""Compare two small local models on a few questions, and write evaluation.html."""
+"""Compare two small local models on a few model-written questions, and write evaluation.html."""
 
 import asyncio
 from pathlib import Path

@@ -96,9 +96,10 @@ class Pace:
             accepted = sent - self._last_refused[0] - max(self._refused, 1)
             self._fruitless = 0 if accepted > 0 else self._fruitless + 1
             if accepted > 0:
-                if self.bucket is not None and self._limit is not None:
-                    early = self._progress < 1.5 and accepted > 0.5 / _NOISE
-                    self._unexplained = min(max(self._unexplained + (1 if early else -1), 0), 10)
+                if self._unexplained >= _UNEXPLAINED:  # too many for noise, so look again
+                    self._unexplained -= 1
+                elif self._limit is not None and self._progress < 2 and accepted > 0.5 / _NOISE:
+                    self._unexplained += 1  # at a rate that the server has been seen to take
                 seconds = max(busy - self._last_refused[1], 1e-3)
                 self._slow_down((accepted + 1) / seconds, now)  # this one nearly made it
             self._last_refused, self._refused, self._reacted_at = (sent, busy), 0, self.sent

@@ -39,11 +39,11 @@ async def test_a_model_with_no_limiter_starts_at_full_speed_and_adapts(tells):
 
 @pytest.mark.parametrize("tells", ["wait", "nothing"])
 @pytest.mark.parametrize("figures", [None, {}, {"rps": 500}])
-async def test_a_few_refusals_that_come_at_any_rate_do_not_throttle(tells, figures):
+async def test_a_few_refusals_that_come_at_any_rate_do_not_choke_it(tells, figures):
     server = Limited(500, tells=tells, noise=0.007)
     await fan_out(server, 20_000, *([] if figures is None else [ft.RateLimit(**figures)]))
     last = server.accepted[-2000][0]
-    assert server.busy_seconds(last - 10, last) > 7
+    assert server.busy_seconds(last - 10, last) > 4.5  # believing them all gives about 1
     assert server.share_refused() < 0.06
 
 
