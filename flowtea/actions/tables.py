@@ -7,6 +7,7 @@ import json
 import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -28,7 +29,11 @@ def read(
         if hint := re.fullmatch(r"(?i)sep=(.)[\r\n]*", sample[0]):
             delimiter, sample, line = delimiter or hint[1], sample[1:], 2
     delimiter = delimiter or _delimiter_of(sample)
-    title = _title_rows(_rows(sample, delimiter)) if titled else 0
+    title = _title_rows(first := _rows(sample, delimiter)) * titled
+    # Typed by hand, as `a, b`. The header tells, since other cells may really start with a space.
+    names = first[title][1:] if titled and first else []
+    spaced = bool(names) and all(name.startswith(" ") for name in names)
+    reading = partial(csv.reader, delimiter=delimiter, strict=True, skipinitialspace=spaced)
     again, taken = deque(sample), list[str]()
 
     def feed() -> Iterator[str]:
@@ -36,7 +41,7 @@ def read(
             taken.append(text)
             yield text
 
-    reader = csv.reader(feed(), delimiter=delimiter, strict=True)
+    reader = reading(feed())
     while True:
         taken.clear()
         row: list[str] | ValueError
@@ -48,7 +53,7 @@ def read(
             # The lines that an open quote has swallowed are rows of their own.
             while len(taken) > 1:
                 again.appendleft(taken.pop())
-            reader = csv.reader(feed(), delimiter=delimiter, strict=True)
+            reader = reading(feed())
             row = ValueError(f"line {line} has a stray or an unclosed quote ({error}).")
             if delimiter == "\t":  # such files are often written with no quoting
                 row = taken[0].rstrip("\r\n").split("\t")

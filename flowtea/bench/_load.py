@@ -140,7 +140,7 @@ class _Test:
 
     async def _request(self, ticket: tuple[float | None, Any], attempt: Attempt) -> None:
         (due, item), now = ticket, clock()
-        own = Trace(now if due is None else due, now)
+        own = Trace(now if due is None else due)
         if self._is_over or own.scheduled >= self._end:
             self._is_over = True
             return

@@ -18,7 +18,6 @@ from ..middleware._line import clock
 @dataclass(slots=True)
 class Trace:
     scheduled: float
-    began: float
     sent: float | None = None
     first_token: float | None = None
     first_output: float | None = None

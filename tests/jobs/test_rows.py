@@ -184,3 +184,12 @@ async def test_a_table_keeps_an_input_that_the_result_replaces_and_a_missing_key
         "0,true,a,new,mine,",
         "1,false,,,b,no key 'text'. The row has: label.",
     ]
+
+
+@pytest.mark.parametrize(
+    ("text", "cell"), [('id, text\n1, "a, b"\n', "a, b"), ("id,text\n1, a\n", " a")]
+)
+async def test_a_space_after_each_separator_is_no_part_of_the_cell(text, cell):
+    Path("rows.csv").write_text(text)
+    await jobs.run(ft.map(dict), "rows.csv", "out.jsonl")
+    assert lines()[0]["state"] == {"id": "1", "text": cell}

@@ -17,7 +17,7 @@ _MOST_MISFITS = 8
 _RARE = {"x_groq", "error"}
 
 
-def read_reply(data: Mapping[str, Any], origin: str) -> Reply:
+def read_reply(data: Mapping[str, Any], origin: str, echoed: tuple[str, ...]) -> Reply:
     choice = data["choices"][0]
     message, reason = choice["message"], choice.get("finish_reason")
     if reason == "error" or choice.get("error"):
@@ -29,7 +29,8 @@ def read_reply(data: Mapping[str, Any], origin: str) -> Reply:
         reasoning = reasoning or thought
     written = message.get("tool_calls")
     calls = whole_calls(written, reason == "length") if written else ()
-    echo = _echo(origin, message, [c.get("extra_content") for c in written]) if written else None
+    extras = [call.get("extra_content") for call in written] if written else None
+    echo = _echo(origin, echoed, message, extras) if extras else None
     return Reply(
         text,
         calls,
@@ -42,12 +43,11 @@ def read_reply(data: Mapping[str, Any], origin: str) -> Reply:
     )
 
 
-def _echo(origin: str, message: Mapping[str, Any], extras: list[Any]) -> dict[str, Any] | None:
+def _echo(
+    origin: str, names: tuple[str, ...], message: Mapping[str, Any], extras: list[Any]
+) -> dict[str, Any] | None:
     """DeepSeek, OpenRouter, Gemini and Ollama each want something back with a turn of calls."""
-    names = ("reasoning_content", "reasoning_details")
     fields = {name: message[name] for name in names if message.get(name)}
-    if reasoning := message.get("reasoning"):
-        return {"origin": origin, "fields": fields, "calls": extras, "reasoning": reasoning}
     return {"origin": origin, "fields": fields, "calls": extras} if fields or any(extras) else None
 
 
@@ -94,7 +94,7 @@ def _failed(choice: Mapping[str, Any]) -> Exception:
 
 
 class Decoder:
-    def __init__(self, origin: str) -> None:
+    def __init__(self, origin: str, echoed: tuple[str, ...]) -> None:
         self.ended = False
         self._text: list[str] = []
         self._reasoning: list[str] = []
@@ -103,7 +103,7 @@ class Decoder:
         self._refused = False
         self._usage: Mapping[str, Any] | None = None
         self._id = self._model = ""
-        self._origin = origin
+        self._origin, self._echoed = origin, echoed
         self._think: Think | None = None
         self._plain = False
         """The answer has begun, so no `<think>` can come any more."""
@@ -200,10 +200,10 @@ class Decoder:
         if self._calls is not None:
             kept = {
                 "reasoning_content": reasoning * self._wants_reasoning_back,
-                "reasoning": reasoning * (not self._wants_reasoning_back),
+                "reasoning": reasoning,
                 "reasoning_details": self._details,
             }
-            echo = _echo(self._origin, kept, self._calls.extras())
+            echo = _echo(self._origin, self._echoed, kept, self._calls.extras())
         return Reply(
             "".join(self._text),
             calls,

@@ -30,7 +30,8 @@ class Dialect:
     packed_embeddings: bool = False
     needs_reasoning_content: bool = False
     needs_signature: bool = False
-    takes_reasoning: bool = False
+    echoed: tuple[str, ...] = ("reasoning_content", "reasoning_details")
+    """The fields that it wants back with a turn that called tools."""
     obeys_tool_choice: bool = False
     schemas: Literal["strict", "plain", "none"] = "plain"
 
@@ -126,8 +127,6 @@ class ChatCompletions:
             # Only to the server that it came from: others refuse fields that they do not know.
             if message.echo and message.echo.get("origin") == self._origin:
                 written |= message.echo.get("fields", {})
-                if self._dialect.takes_reasoning and message.echo.get("reasoning"):
-                    written["reasoning"] = message.echo["reasoning"]
                 for call, extra in zip(
                     written["tool_calls"], message.echo.get("calls", ()), strict=False
                 ):
@@ -136,10 +135,10 @@ class ChatCompletions:
         return written
 
     def read(self, data: Any) -> Reply:
-        return read_reply(data, self._origin)
+        return read_reply(data, self._origin, self._dialect.echoed)
 
     def decoder(self) -> Decoder:
-        return Decoder(self._origin)
+        return Decoder(self._origin, self._dialect.echoed)
 
 
 def write_message(message: Message) -> dict[str, Any]:

@@ -31,5 +31,5 @@ def ollama(
             return "Ollama does not fetch pictures. Give llm.Image a file or bytes."
         return f"Get the model with `ollama pull {name}`." if error.status == 404 else None
 
-    wire = ChatCompletions(name, under(base, "/v1"), Dialect(takes_reasoning=True))
+    wire = ChatCompletions(name, under(base, "/v1"), Dialect(echoed=("reasoning",)))
     return Endpoint(f"ollama:{name}", wire, bearer(api_key, headers), timeout, client, None, advise)

@@ -45,7 +45,7 @@ class Hub(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         if self.command == "GET":
-            self.wfile.write(body)
+            self.wfile.write(body[: self.server.cut] if body.startswith(b"GGUF") else body)
 
     def log_message(self, *_):
         pass
@@ -54,7 +54,7 @@ class Hub(BaseHTTPRequestHandler):
 @pytest.fixture
 def hub(tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.files, server.asked = {}, []
+        server.files, server.asked, server.cut = {}, [], None
         settings = {
             "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
             "HF_HOME": tmp_path / "hub",
@@ -103,3 +103,10 @@ def test_another_architecture_is_refused_before_its_weights_are_fetched(hub):
 
 def test_an_unknown_repository_is_named(hub):
     assert "the hub has no tea/cup" in hub.ask("local:tea/cup")
+
+
+def test_an_interrupted_download_is_an_error_and_never_a_model(hub):
+    hub.files, hub.cut = {"pot.gguf": gguf_of(TINY).read_bytes()}, 1000
+    assert hub.ask("local:tea/pot").startswith("NetworkError local:tea/pot: could not get tea/pot")
+    hub.cut = None
+    assert "Paris" in hub.ask("local:tea/pot")
