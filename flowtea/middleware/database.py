@@ -104,7 +104,7 @@ class Database:
             self.path.parent.mkdir(parents=True, exist_ok=True)
         patience = 0.2 if (alone := self._format.exclusive) else _BUSY_SECONDS
         db = sqlite3.connect(
-            self.path or ":memory:", patience, isolation_level=None, check_same_thread=False
+            self.path or ":memory:", timeout=patience, isolation_level=None, check_same_thread=False
         )
         try:
             if alone:
