@@ -16,6 +16,9 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     def time(self):
         return self.now
 
+    async def shutdown_default_executor(self, timeout=None):
+        await super().shutdown_default_executor()  # on this clock, any timeout passes at once
+
 
 class _JumpingSelector(selectors.DefaultSelector):
     def __init__(self, loop):
