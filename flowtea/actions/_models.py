@@ -74,9 +74,9 @@ def _choose(shared: Shared, own: dict[str, Any], backend: str) -> tuple[llm.Mode
         return shared.models, defaults
     if shared.models and (given := shared.models.get(merged.get("model", "default"))):
         return given, defaults
-    if len(shared.built) >= _MOST_MODELS:
-        return _build(merged, backend), defaults
     key = ("model", backend, *map(merged.get, _CHOICE))
+    if key not in shared.built and len(shared.built) >= _MOST_MODELS:
+        return _build(merged, backend), defaults
     return shared.once(key, lambda: _build(merged, backend)), defaults
 
 

@@ -68,12 +68,11 @@ class Shared:
         burst: int = 1,
     ) -> RateLimit:
         """The first figures for a name hold. In The Edge Agent `rps` wins, and none mean 60 rpm."""
-        if (key := ("limiter", name)) not in self.built:
-            rpm = 60 if rpm is rps is tpm is None else rpm if rps is None else None
-            self.built[key] = RateLimit(
-                rpm=rpm, rps=rps, tpm=tpm, burst=burst, store=self._store, name=name
-            )
-        return self.built[key]  # type: ignore[no-any-return]
+        rpm = 60 if rpm is rps is tpm is None else rpm if rps is None else None
+        return self.once(
+            ("limiter", name),
+            lambda: RateLimit(rpm=rpm, rps=rps, tpm=tpm, burst=burst, store=self._store, name=name),
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -115,12 +115,10 @@ def _write_table(file: BinaryIO, lines: Lines, delimiter: str) -> int:
 
 def _fields(row: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Those of the input, and those of the result."""
-    given, state, outputs = (
-        value
-        if isinstance(value := row.get(name), dict)
-        else {}
-        if value is None
-        else {name: value}
-        for name in ("input", "state", "outputs")
-    )
-    return given, state | outputs
+    return _part(row, "input"), _part(row, "state") | _part(row, "outputs")
+
+
+def _part(row: dict[str, Any], name: str) -> dict[str, Any]:
+    if isinstance(value := row.get(name), dict):
+        return value
+    return {} if value is None else {name: value}
